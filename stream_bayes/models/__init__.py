@@ -1,0 +1,1 @@
+"""Posterior distributions, each computed for many campaigns at once. Pure."""

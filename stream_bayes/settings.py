@@ -1,0 +1,103 @@
+"""What every section of the configuration is built from."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+_UNITS = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms millisecond milliseconds",
+        1: "s sec second seconds",
+        60: "m min minute minutes",
+        3600: "h hr hour hours",
+        86_400: "d day days",
+        604_800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+
+
+def parse_duration(text: object) -> float:
+    """Seconds in a duration.
+
+    >>> parse_duration("1.5h")
+    5400.0
+    """
+    match = re.fullmatch(r"\s*(\d{1,12}(?:\.\d+)?)\s*([A-Za-z]+)\s*", str(text))
+    # "1M" may mean a month as well as a minute.
+    if not match or match[2] == "M" or match[2].lower() not in _UNITS or not float(match[1]):
+        raise ValueError('it must be a duration above zero, such as "500ms", "3s", "24h" or "7d"')
+    return float(match[1]) * _UNITS[match[2].lower()]
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    choices = list(known)
+    nearest = get_close_matches(word.lower(), choices, n=1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def unknown_key(key: object, known: Iterable[str]) -> PydanticCustomError:
+    context = {"key": str(key), "advice": suggest(str(key), known)}
+    return PydanticCustomError("unknown_key", "{key} is not a known key. {advice}", context)
+
+
+def as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _event_name(name: str) -> str:
+    if not name.strip():
+        raise ValueError("an event's name cannot be empty")
+    return name.strip().lower()
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not names:
+        raise ValueError("it must name at least one event")
+    return tuple(dict.fromkeys(names))
+
+
+def check_namespace(name: str) -> str:
+    if not re.fullmatch(r"[\w.:-]{1,64}", name):
+        raise ValueError("a namespace is up to 64 letters, digits and the marks _ . : -")
+    return name
+
+
+Namespace = Annotated[str, AfterValidator(check_namespace)]
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), PlainSerializer(lambda seconds: f"{seconds:.6f}s")
+]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+EventName = Annotated[str, AfterValidator(_event_name)]
+EventNames = Annotated[tuple[EventName, ...], BeforeValidator(as_list), AfterValidator(_distinct)]
+
+
+class Settings(BaseModel):
+    """A section that cannot change, and in which a misspelt key is an error."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, serialize_by_alias=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given if isinstance(given, dict) else ():
+            if key not in known:
+                raise unknown_key(key, known)
+        return given
