@@ -1,0 +1,125 @@
+"""Opening an Arrow IPC stream that may be corrupt, or far larger than its bytes suggest."""
+
+import struct
+
+import numpy as np
+import pyarrow as pa
+
+from stream_bayes.events.limits import (
+    MAX_ARROW_COLUMNS,
+    MAX_ENTRY_MESSAGES,
+    MAX_EXPANDED_BYTES,
+    MAX_NESTING,
+    Unreadable,
+)
+
+STREAM_MARK = b"\xff\xff\xff\xff"
+FILE_MARK = b"ARROW1"
+_TOO_LARGE = f"is Arrow that expands beyond the limit of {MAX_EXPANDED_BYTES >> 20} MB"
+_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+_VIEWS = (pa.types.is_string_view, pa.types.is_binary_view)
+_TEXTS = (
+    pa.types.is_string,
+    pa.types.is_binary,
+    pa.types.is_large_string,
+    pa.types.is_large_binary,
+)
+_LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+_SCALARS = (pa.types.is_primitive, pa.types.is_decimal128, pa.types.is_fixed_size_binary)
+
+
+def open_table(payload: bytes) -> tuple[pa.Table, int]:
+    """The table in a payload, and roughly its size in memory once every value is written out."""
+    try:
+        _check_declared_sizes(payload)
+        table = pa.ipc.open_stream(payload, options=_OPTIONS).read_all()
+        if table.num_rows > MAX_ENTRY_MESSAGES:
+            raise Unreadable(f"has {table.num_rows:,} rows; the limit is {MAX_ENTRY_MESSAGES:,}")
+        if table.num_columns > MAX_ARROW_COLUMNS:
+            raise Unreadable(f"has {table.num_columns} columns; the limit is {MAX_ARROW_COLUMNS}")
+        table.validate()
+        size = sum(_written_size(chunk, 0) for column in table.columns for chunk in column.chunks)
+        if size > MAX_EXPANDED_BYTES:
+            raise Unreadable(_TOO_LARGE)
+        table.validate(full=True)
+        table.schema.names  # noqa: B018 - raises if a name is not UTF-8
+    except (pa.ArrowException, OSError, ValueError, IndexError, struct.error) as error:
+        raise Unreadable(f"is not a valid Arrow stream: {str(error)[:120]}") from None
+    return table, size
+
+
+def _check_declared_sizes(payload: bytes) -> None:
+    """Refuse a compression bomb before Arrow allocates what the payload asks for."""
+    source, declared = pa.BufferReader(payload), 0
+    for message in pa.ipc.MessageReader.open_stream(source):
+        if message.type in ("record batch", "dictionary"):
+            # Each message has a cost of its own, however little it holds.
+            declared += 1024 + _inflated_size(message)
+        if declared > MAX_EXPANDED_BYTES:
+            raise Unreadable(_TOO_LARGE)
+    if payload[source.tell() :].strip():
+        raise Unreadable("has more bytes after the end of its Arrow stream")
+
+
+def _inflated_size(message: pa.Message) -> int:
+    # PyArrow does not expose buffer sizes, so they are read from the flatbuffer. The field
+    # numbers are those of Message, DictionaryBatch and RecordBatch in Arrow's Message.fbs.
+    header = message.metadata.to_pybytes()
+    batch = _child(header, struct.unpack_from("<I", header)[0], 2)
+    if message.type == "dictionary":
+        batch = _child(header, batch, 1)
+    buffers = _child(header, batch, 2)
+    if not buffers:
+        return 0
+    (count,) = struct.unpack_from("<I", header, buffers)
+    spans = np.frombuffer(header, "<i8", 2 * count, buffers + 4).reshape(-1, 2).tolist()
+    # Before version 5 of the format, compression was named in free-form metadata.
+    if not _child(header, batch, 3) and b"compression" not in header:
+        return sum(abs(length) for _, length in spans)
+    body = message.body
+    return sum(
+        max(struct.unpack_from("<q", body, start)[0], length) for start, length in spans if length
+    )
+
+
+def _child(data: bytes, table: int, field: int) -> int:
+    """Where a flatbuffer table's field points, or 0 if it is not set."""
+    directory = table - struct.unpack_from("<i", data, table)[0]
+    slot = 4 + 2 * field
+    if slot >= struct.unpack_from("<H", data, directory)[0]:
+        return 0
+    (offset,) = struct.unpack_from("<H", data, directory + slot)
+    return int(table + offset + struct.unpack_from("<I", data, table + offset)[0]) if offset else 0
+
+
+def _written_size(array: pa.Array, depth: int) -> int:
+    """Views and dictionaries let a million rows share one long string; nulls take no room."""
+    kind, rows = array.type, len(array)
+    if depth > MAX_NESTING:
+        raise Unreadable(f"is nested more than {MAX_NESTING} levels deep")
+    if not rows or pa.types.is_null(kind):
+        return rows
+    if any(test(kind) for test in _VIEWS):
+        return rows + int(_lengths(array).sum())
+    if any(test(kind) for test in _TEXTS + _SCALARS) and not pa.types.is_interval(kind):
+        return rows + int(array.get_total_buffer_size())
+    if any(test(kind) for test in _LISTS):
+        return rows + _written_size(array.values, depth + 1)
+    if pa.types.is_struct(kind):
+        return rows + sum(_written_size(array.field(at), depth + 1) for at in range(len(kind)))
+    if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
+        words = _written_size(array.dictionary, depth + 1)
+        uses = array.indices.drop_null().to_numpy()
+        return rows + words + int(_lengths(array.dictionary)[uses].sum())
+    raise Unreadable(f"has an Arrow column of type {str(kind)[:60]}, which is not supported")
+
+
+def _lengths(array: pa.Array) -> np.ndarray:
+    kind, rows = array.type, len(array)
+    if rows and any(test(kind) for test in _VIEWS):
+        return np.frombuffer(array.buffers()[1], "<u4", 4 * rows, 16 * array.offset)[::4]
+    if rows and any(test(kind) for test in _TEXTS):
+        width = 8 if kind in (pa.large_string(), pa.large_binary()) else 4
+        offsets = np.frombuffer(array.buffers()[1], f"<i{width}", rows + 1, width * array.offset)
+        return np.abs(np.diff(offsets))
+    return np.broadcast_to(kind.byte_width if pa.types.is_fixed_size_binary(kind) else 8, rows)

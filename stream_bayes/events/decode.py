@@ -1,0 +1,99 @@
+"""Entries in; checked events and rejections out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes.events.cells import Cells
+from stream_bayes.events.entries import Entries
+from stream_bayes.events.mapping import Draft, drafts, filtered_out
+from stream_bayes.events.needs import Needs
+from stream_bayes.events.rejection import Rejection
+from stream_bayes.events.rows import Rows
+from stream_bayes.events.rules import check
+from stream_bayes.events.source import Source
+from stream_bayes.events.split import split
+
+Admit = Callable[[pl.DataFrame], dict[int, str]]
+"""Given valid events, a reason for each `row` that there is no room for."""
+
+
+@dataclass
+class Decoded:
+    """Each frame of `events` has a column for each field that any of its events has, and:
+
+    - `repeats`: how many identical messages the row stands for
+    - `order`: the place in the stream of the first of them, shared by one message's events
+    - `first`, `last`: their times in microseconds, from `ts` or else from their entries
+    """
+
+    events: list[pl.DataFrame] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
+    received: int = 0
+    filtered: int = 0
+
+
+@dataclass(frozen=True)
+class Decoder:
+    source: Source
+    needs: Needs
+    now: int
+    """In microseconds."""
+    admit: Admit | None = None
+
+    def decode(self, entries: Entries) -> Decoded:
+        parts = split(entries, self.source)
+        decoded = Decoded(received=len(parts.unreadable))
+        for index, reason in parts.unreadable.items():
+            rejection = Rejection(entries.ids[index], None, reason, entries.fields(index))
+            decoded.rejections.append(rejection)
+        for messages in parts.groups:
+            rows = Rows(entries, messages, self.now)
+            cells = messages.cells(rows.content, self.source.paths)
+            blank = cells.rows(cells.blank)
+            filtered = filtered_out(cells, self.source) & ~cells.rows(cells.unreadable) & ~blank
+            events, reasons = self._checked(cells, blank | filtered)
+            if not events.is_empty():
+                decoded.events.append(rows.timed(events))
+            decoded.rejections += rows.rejections(reasons, self.source.payload)
+            decoded.received += int(rows.repeats[~blank].sum())
+            decoded.filtered += int(rows.repeats[filtered].sum())
+        return decoded
+
+    def _checked(
+        self, cells: Cells, ignored: NDArray[np.bool_]
+    ) -> tuple[pl.DataFrame, dict[int, str]]:
+        """A message is rejected whole, so a wide row never counts in part."""
+        frames, reasons, silent = [], dict(cells.unreadable), ~ignored
+        for draft in drafts(cells, self.source):
+            events, broken = check(draft, self.needs, self.now)
+            frames.append(events)
+            silent[events["row"].to_numpy()] = False
+            reasons = broken | _faults(cells, draft) | reasons
+        if silent.any():
+            wide = ", ".join(self.source.wide_paths)
+            reason = f"none of {wide} has a value, so the message yields no event"
+            reasons = dict.fromkeys(np.flatnonzero(silent).tolist(), reason) | reasons
+        reasons = {row: reason for row, reason in reasons.items() if not ignored[row]}
+        if not frames:
+            return pl.DataFrame(), reasons
+        events = _without(pl.concat(frames, how="diagonal"), ignored | cells.rows(reasons))
+        if self.admit and not events.is_empty() and (refused := self.admit(events)):
+            return _without(events, cells.rows(refused)), reasons | refused
+        return events, reasons
+
+
+def _faults(cells: Cells, draft: Draft) -> dict[int, str]:
+    return {
+        row: f"{draft.label(name)} is {value}; {advice}"
+        for name, paths in draft.paths.items()
+        for path in paths
+        for row, (value, advice) in cells.faults.get(path, {}).items()
+    }
+
+
+def _without(events: pl.DataFrame, rows: NDArray[np.bool_]) -> pl.DataFrame:
+    return events.filter(~rows[events["row"].to_numpy()]) if rows.any() else events

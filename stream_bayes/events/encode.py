@@ -1,0 +1,80 @@
+"""Events as the fields and payloads of stream entries."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+
+from stream_bayes.errors import InputError
+
+ENTRY_MESSAGES = 10_000
+_ENTRY_BYTES = 2 << 20
+
+
+def flat_fields(event: Mapping[str, object]) -> dict[str, bytes]:
+    return {name: _text(value) for name, value in event.items() if value is not None}
+
+
+def _text(value: object) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return b"true" if value else b"false"
+    # Not repr, as redis-py would use: for a NumPy number that is "np.float64(1.5)".
+    return str(value).encode(errors="surrogateescape")
+
+
+def is_table(events: object) -> bool:
+    return hasattr(events, "__arrow_c_stream__")
+
+
+def json_payloads(events: Iterable[Mapping[str, Any]]) -> Iterator[tuple[bytes, int]]:
+    """JSON arrays, each with the number of its events."""
+    if isinstance(events, Mapping | str | bytes):
+        raise InputError(f"events is a {type(events).__name__}; it must be many dicts, or a table")
+    remaining = iter(events)
+    while chunk := list(islice(remaining, ENTRY_MESSAGES)):
+        yield from _within_size(chunk, _json)
+
+
+def _json(events: list[Mapping[str, Any]]) -> bytes:
+    # An infinity is written as one, and so rejected. As null it would become a count of 1.
+    return to_json(events, inf_nan_mode="constants", fallback=_plain)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, np.generic) and not isinstance(value, np.datetime64):
+        return value.item()
+    return str(value)
+
+
+def arrow_payloads(events: object) -> Iterator[tuple[bytes, int]]:
+    """Arrow IPC streams, each with the number of its events."""
+    import polars as pl  # Slow to import, and a producer of single events never needs it.
+
+    pandas = sys.modules.get("pandas")
+    try:
+        if pandas and isinstance(events, pandas.DataFrame):
+            table = pl.from_pandas(events, include_index=any(events.index.names))
+        else:
+            table = pl.DataFrame(events)  # type: ignore[arg-type]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the table cannot be converted to Arrow: {error}") from None
+    # A slice of a categorical column would carry all of its categories.
+    table = table.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    for chunk in table.iter_slices(ENTRY_MESSAGES):
+        yield from _within_size(chunk, lambda part: part.write_ipc_stream(None).getvalue())
+
+
+def _within_size(chunk: Any, encode: Any) -> Iterator[tuple[bytes, int]]:
+    payload = encode(chunk)
+    if len(payload) <= _ENTRY_BYTES or len(chunk) == 1:
+        yield payload, len(chunk)
+    else:
+        yield from _within_size(chunk[: len(chunk) // 2], encode)
+        yield from _within_size(chunk[len(chunk) // 2 :], encode)

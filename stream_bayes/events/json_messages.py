@@ -1,0 +1,91 @@
+"""Messages that are JSON objects: alone, in an array, or one to a line."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from stream_bayes.events.cells import Cells, shown
+from stream_bayes.events.entries import Indices
+from stream_bayes.events.json_text import elements, is_json, parse
+from stream_bayes.events.limits import Unreadable
+from stream_bayes.events.messages import Messages
+from stream_bayes.events.paths import pick
+
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+def as_lines(payload: bytes, items: str | None) -> bytes:
+    """Any JSON payload as JSON Lines. `items` is the path of an array of messages within it."""
+    payload = payload.removeprefix(BYTE_ORDER_MARK).lstrip()
+    first_line_end = payload.find(b"\n")
+    if payload.startswith(b"["):
+        if first_line_end < 0 or not _starts_lines(payload, first_line_end):
+            payload = b"\n".join(map(_one_line, elements(payload.rstrip())))
+    elif first_line_end >= 0 and not is_json(payload[:first_line_end]) and is_json(payload):
+        payload = _one_line(payload)
+    if items:
+        payload = b"\n".join(_unpacked(line, items) for line in payload.split(b"\n"))
+    return payload
+
+
+def _starts_lines(payload: bytes, first_line_end: int) -> bool:
+    """Whether a payload that opens with a bracket is JSON Lines whose first line is bad."""
+    first, rest = payload[:first_line_end].rstrip(), payload[first_line_end:].lstrip()
+    if first.endswith(b"]") and is_json(first):
+        return bool(rest)
+    return rest.startswith(b"{") and is_json(rest.partition(b"\n")[0]) and b"]" not in rest[-3:]
+
+
+def _one_line(text: bytes) -> bytes:
+    # In valid JSON a tab can stand wherever a line break can, and nowhere else.
+    return text.replace(b"\n", b"\t")
+
+
+def _unpacked(line: bytes, items: str) -> bytes:
+    with suppress(Unreadable):
+        for _, (found,) in pick([parse(line)], [items]):
+            if isinstance(found, list):
+                return b"\n".join(map(msgspec.json.encode, found))
+    return line
+
+
+class JsonLines(Messages):
+    @classmethod
+    def of(cls, payloads: list[bytes], entries: Indices) -> Self:
+        """The lines of all the payloads, found without a Python object for each."""
+        parts = [payload if payload.endswith(b"\n") else payload + b"\n" for payload in payloads]
+        text = b"".join(parts)
+        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+        buffers = [None, pa.py_buffer(np.concatenate([[0], ends])), pa.py_buffer(text)]
+        lines = pl.Series("line", pa.Array.from_buffers(pa.large_binary(), len(ends), buffers))
+        payload_ends = np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))
+        sizes = np.diff(np.searchsorted(ends, payload_ends, side="right"), prepend=0)
+        return cls(lines.to_frame(), entries, sizes)
+
+    def cells(self, content: pl.DataFrame, paths: Collection[str]) -> Cells:
+        cells = Cells(content.height)
+        objects: list[Any] = []
+        for row, line in enumerate(content["line"].to_list()):
+            try:
+                message = parse(line)
+                if type(message) is not dict:
+                    raise Unreadable(f"is {shown(message)}; it must be a JSON object")
+            except Unreadable as error:
+                message = {}
+                if line.isspace():
+                    cells.blank.append(row)
+                else:
+                    cells.unreadable[row] = f"the message {error}"
+            objects.append(message)
+        cells.add_objects(pick(objects, paths))
+        return cells
+
+    def payloads(self, messages: Indices) -> list[bytes]:
+        lines = (line.strip() for line in self.content["line"].gather(messages).to_list())
+        # Alone, a line that is an array would be read as many messages.
+        return [b"[%b]" % line if line.startswith(b"[") else line for line in lines]

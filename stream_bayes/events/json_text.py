@@ -1,0 +1,79 @@
+"""JSON as events need it: numbers keep their digits, and one bad element spoils no other."""
+
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_bayes.events.limits import MAX_NESTING, Unreadable
+
+_decode = msgspec.json.Decoder(float_hook=str).decode
+_decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_FAILURES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+# The closing quote is optional so that an unclosed string is passed over once, not at each quote.
+_STRING = rb'"(?:[^"\\]++|\\.)*+"?'
+_STRUCTURE = re.compile(_STRING + rb"|[\[\]{},]", re.DOTALL)
+_ALL_BUT_BRACKETS = re.compile(_STRING + rb'|[^\[\]{}"]++', re.DOTALL)
+_LAST_FIELD = re.compile(rb'"([^"\\]{1,64})"\s*:\s*([^,}\]]{0,40})')
+
+
+def parse(text: bytes) -> Any:
+    if len(text) > MAX_NESTING and _too_deep(text):
+        raise Unreadable(f"is nested more than {MAX_NESTING} levels deep")
+    try:
+        return _decode(text)
+    except _FAILURES as error:
+        raise Unreadable(_why(text, error)) from None
+
+
+def is_json(text: bytes) -> bool:
+    try:
+        parse(text)
+    except Unreadable:
+        return False
+    return True
+
+
+def elements(array: bytes) -> list[bytes]:
+    """The text of each element, valid or not, of an array whose brackets and quotes pair up.
+
+    >>> elements(b'[{"a": NaN}, {"b": "],"},]')
+    [b'{"a": NaN}', b'{"b": "],"}']
+    """
+    try:
+        return list(map(bytes, _decode_array(array)))
+    except _FAILURES as error:
+        reason = _why(array, error)
+    found, depth, start = [], 0, 1
+    for token in _STRUCTURE.finditer(array):
+        depth += (token[0] in (b"[", b"{")) - (token[0] in (b"]", b"}"))
+        if depth == 0 or (depth == 1 and token[0] == b","):
+            found.append(array[start : token.start()].strip())
+            start = token.end()
+        if depth == 0:
+            break
+    if depth or start != len(array):
+        raise Unreadable(reason)
+    return [element for element in found if element]
+
+
+def _too_deep(text: bytes) -> bool:
+    if text.count(b"{") + text.count(b"[") <= MAX_NESTING:
+        return False
+    brackets = np.frombuffer(_ALL_BUT_BRACKETS.sub(b"", text), np.uint8)
+    steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
+    return bool(np.cumsum(steps, dtype=np.int32).max(initial=0) > MAX_NESTING)
+
+
+def _why(text: bytes, error: Exception) -> str:
+    """The parser's complaint, with the field in which it stopped when that is known."""
+    complaint = str(error).removeprefix("JSON is malformed: ")
+    reason = f"is not valid JSON: {complaint[:1].lower()}{complaint[1:120]}"
+    if stopped := re.search(r"\(byte (\d+)\)", complaint):
+        at = int(stopped[1])
+        fields = _LAST_FIELD.finditer(text, max(at - 120, 0), at + 40)
+        if near := [field for field in fields if field.start() <= at <= field.end()]:
+            name, value = (part.decode(errors="backslashreplace") for part in near[-1].groups())
+            return f"{reason}, where {name} is {value.strip()}"
+    return reason

@@ -1,0 +1,20 @@
+"""What one message or entry may hold. Each limit is far above real use."""
+
+MAX_NAME_BYTES = 256
+MAX_ENTRY_BYTES = 16 << 20
+MAX_ENTRY_MESSAGES = 1_000_000
+MAX_EXPANDED_BYTES = 64 << 20
+MAX_ARROW_COLUMNS = 2000
+MAX_NESTING = 64
+MAX_SECONDS_AHEAD = 86_400
+# Sums, and sums of squares, of numbers this size stay finite for any number of messages.
+MAX_COUNT = 1e18
+MAX_MAGNITUDE = 1e100
+
+
+class Unreadable(Exception):
+    """A payload or message that cannot be read. The text is the reason, after its subject."""
+
+
+class TooMuch(Exception):
+    """These entries are too much to take in one step, though each may be fine."""

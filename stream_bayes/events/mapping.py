@@ -1,0 +1,100 @@
+"""Applying a source's filters and mapping to the values of its messages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes.events.cells import Cells, as_text
+from stream_bayes.events.source import Filter, Pick, Source
+
+# Joined ids must not run together: "a" + "bc" is not "ab" + "c".
+_SEPARATORS = {"id": "\x1f", "user": "\x1f"}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Events that are not yet checked: a `row` of the cells, and a column for each field."""
+
+    events: pl.DataFrame
+    paths: dict[str, tuple[str, ...]]
+    """Where each field was looked for."""
+
+    def label(self, field: str) -> str:
+        paths = self.paths.get(field, ())
+        return field if paths in ((), (field,)) else f"{field} ({', '.join(paths)})"
+
+
+def filtered_out(cells: Cells, source: Source) -> NDArray[np.bool_]:
+    out = cells.rows([])
+    for test in source.drop:
+        out |= _passes(cells, test)
+    for test in source.keep:
+        out |= ~_passes(cells, test)
+    return out
+
+
+def _passes(cells: Cells, test: Filter) -> NDArray[np.bool_]:
+    if test.field not in cells.values:
+        return np.full(cells.height, test.missing is True)
+    text = as_text(cells.values[test.field])
+    if test.missing is not None:
+        passed = text.is_null() == test.missing
+    elif test.matches is not None:
+        passed = text.str.contains(test.matches)
+    else:
+        passed = text.str.to_lowercase().is_in([each.lower() for each in test.equals])
+    return passed.fill_null(False).to_numpy()
+
+
+def drafts(cells: Cells, source: Source) -> Iterator[Draft]:
+    """One draft, or with wide rows one for each event that a message yields."""
+    columns = {"row": pl.Series(np.arange(cells.height))}
+    for field, pick in source.picks.items():
+        if (column := _picked(cells, field, pick)) is not None:
+            columns[field] = column
+    for field, text in (source.defaults | source.set).items():
+        fallback = pl.repeat(text or None, cells.height, dtype=pl.String, eager=True)
+        columns[field] = as_text(columns.get(field, fallback)).fill_null(fallback)
+    if source.rename and "event" in columns:
+        columns["event"] = as_text(columns["event"]).str.to_lowercase().replace(source.rename)
+    events = pl.DataFrame(columns)
+    paths = {field: pick.paths for field, pick in source.picks.items()}
+    if not source.is_wide:
+        yield Draft(events, paths)
+    for field, wide in (("count", source.count), ("value", source.value)):
+        for event, path in wide.items():
+            named = events.with_columns(event=pl.lit(source.rename.get(event, event)))
+            if not isinstance(path, str):
+                yield Draft(named, paths)
+            elif path in cells.values:
+                yield Draft(_measured(named, field, cells.values[path]), paths | {field: (path,)})
+
+
+def _picked(cells: Cells, field: str, pick: Pick) -> pl.Series | None:
+    found = [cells.values[path] for path in pick.paths if path in cells.values]
+    if not found or len(found) < len(pick.join):
+        return None
+    if len(found) == 1:
+        return found[0]
+    texts = [pl.lit(as_text(column)) for column in found]
+    if pick.first:
+        return pl.select(pl.coalesce(texts)).to_series()
+    separator = _SEPARATORS.get(field, " / ") if pick.separator is None else pick.separator
+    return pl.select(pl.concat_str(texts, separator=separator)).to_series()
+
+
+def _measured(events: pl.DataFrame, field: str, column: pl.Series) -> pl.DataFrame:
+    """The events of one column of wide rows. A blank cell yields none."""
+    if field == "count" and column.dtype == pl.Boolean:
+        column = column.cast(pl.Float64)
+    elif field == "count" and column.dtype == pl.String:
+        column = column.str.replace("(?i)^true$", "1").str.replace("(?i)^false$", "0")
+    events = events.with_columns(column.alias(field)).drop_nulls(field)
+    if field == "count" and "id" in events.columns and "exposure" not in events.columns:
+        # A row with click = 0 may come again with click = 1, which must then count.
+        happened = pl.col("count").cast(pl.Float64, strict=False) != 0
+        events = events.with_columns(pl.when(happened).then("id"))
+    return events

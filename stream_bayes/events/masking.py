@@ -1,0 +1,67 @@
+"""Showing a rejected message without showing who it is about."""
+
+import json
+import re
+from collections.abc import Collection
+
+from stream_bayes.events.paths import normal
+from stream_bayes.events.rejection import Rejection
+from stream_bayes.events.source import Source
+
+MASK = "***"
+_SHOWN_CHARACTERS = 4096
+# Shorter values would also match counts, dates and parts of names.
+_SHORTEST_ECHO = 4
+# A string at any depth of JSON within JSON; or else a container; or else a bare word.
+_VALUE = r"""(?P<quote>\\*+["'])(?P<text>.*?)(?:(?<!\\)(?P=quote)|$)|[\[{].*|[^,}\]\s]+"""
+
+
+def masked(rejection: Rejection, source: Source) -> tuple[str, dict[str, str]]:
+    """The reason and the fields, as text. It works on text, as the JSON may be what is broken."""
+    paths = {"user", *(source.picks["user"].paths if "user" in source.picks else ())}
+    names = {part for path in paths for part in (path, _last_name(path))}
+    hidden: set[str] = set()
+    fields = {}
+    for name, value in zip(rejection.fields[::2], rejection.fields[1::2], strict=True):
+        key, text = name.decode(errors="backslashreplace"), _as_text(value)
+        if normal(key) in paths:
+            hidden.add(text.strip())
+            text = MASK
+        fields[key] = _mask_json(text, names, hidden)
+    reason = _mask_reason(rejection.reason, names)
+    for user in sorted(hidden, key=len, reverse=True):
+        if len(user) >= _SHORTEST_ECHO:
+            reason = reason.replace(user, MASK)
+            fields = {key: text.replace(user, MASK) for key, text in fields.items()}
+    return reason, fields
+
+
+def _last_name(path: str) -> str:
+    return next((part for part in reversed(path.split(".")) if not part.isdigit()), path)
+
+
+def _as_text(value: bytes) -> str:
+    if b"\0" in value[:_SHOWN_CHARACTERS]:
+        return f"<{len(value):,} bytes>"
+    text = value[: 4 * _SHOWN_CHARACTERS].decode(errors="backslashreplace")
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
+
+
+def _mask_json(text: str, names: Collection[str], hidden: set[str]) -> str:
+    def mask(match: re.Match[str]) -> str:
+        if match["value"] == "null":
+            return match[0]
+        hidden.add(match["text"] or match["value"])
+        quote = match["quote"] or match["mark"] or '"'
+        return f"{match['key']}{quote}{MASK}{quote}"
+
+    keys = "|".join(re.escape(json.dumps(name, ensure_ascii=False)[1:-1]) for name in names)
+    key = rf"""(?P<key>(?<=[\s"'{{,])(?:{keys})\s*(?P<mark>\\*+["'])?\s*:\s*)"""
+    return re.sub(rf"{key}(?P<value>{_VALUE})", mask, text, flags=re.IGNORECASE | re.DOTALL)
+
+
+def _mask_reason(reason: str, names: Collection[str]) -> str:
+    keys = "|".join(map(re.escape, names))
+    subject = rf"((?:^|where )(?:{keys})(?: \([^)]*\))? is )(?!missing;).*?(; it must [^;]*)?$"
+    reason = re.sub(subject, rf"\1{MASK}\2", reason, flags=re.IGNORECASE | re.DOTALL)
+    return _mask_json(reason, names, set())

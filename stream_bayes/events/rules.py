@@ -1,0 +1,103 @@
+"""The one set of rules that every event passes, whatever form it came in."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from stream_bayes.events.cells import as_text, shown
+from stream_bayes.events.limits import MAX_COUNT, MAX_MAGNITUDE, MAX_NAME_BYTES, MAX_SECONDS_AHEAD
+from stream_bayes.events.mapping import Draft
+from stream_bayes.events.needs import Needs
+from stream_bayes.events.times import microseconds
+
+_NUMBERS = {"count": MAX_COUNT, "value": MAX_MAGNITUDE, "exposure": MAX_MAGNITUDE}
+_TIME_FORMS = "it must be ISO 8601, or Unix seconds, milliseconds, microseconds or nanoseconds"
+
+
+class _Rule(NamedTuple):
+    field: str
+    broken: pl.Expr
+    advice: str
+
+
+def check(draft: Draft, needs: Needs, now: int) -> tuple[pl.DataFrame, dict[int, str]]:
+    """The draft's events with their proper types, and a reason for each row that breaks a rule."""
+    given = draft.events
+    events = pl.DataFrame([_typed(column) for column in given])
+    rules = list(_rules(given, needs, now))
+    verdicts = [pl.when(rule.broken).then(at) for at, rule in enumerate(rules)]
+    broken = events.select("row", rule=pl.coalesce(verdicts))
+    if broken["rule"].null_count() == broken.height:
+        return events, {}
+    reasons = {}
+    for (at,), rows in given.hstack([broken["rule"]]).drop_nulls("rule").group_by("rule"):
+        field, _, advice = rules[at]
+        label = draft.label(field)
+        values = as_text(rows[field]).to_list() if field in rows.columns else [None] * rows.height
+        for row, value in zip(rows["row"].to_list(), values, strict=True):
+            reasons[row] = f"{label} is {'missing' if value is None else shown(value)}; {advice}"
+    return events, reasons
+
+
+def _typed(column: pl.Series) -> pl.Series:
+    if column.name == "row":
+        return column
+    if column.name in _NUMBERS:
+        readable = column if column.dtype.is_numeric() else as_text(column)
+        return readable.cast(pl.Float64, strict=False)
+    if column.name == "ts":
+        return microseconds(column).alias("ts")
+    return as_text(column).str.to_lowercase() if column.name == "event" else as_text(column)
+
+
+def _rules(given: pl.DataFrame, needs: Needs, now: int) -> Iterator[_Rule]:
+    """In the order in which they are reported. A field that no message has needs no rules."""
+    present = set(given.columns)
+    for field in ("campaign", "event"):
+        yield _Rule(field, _absent(field, present), "every event needs one")
+    if not present >= {"campaign", "event"}:
+        return
+    for field in ("campaign", "event", "variant"):
+        if field in present:
+            too_long = pl.col(field).str.len_bytes() > MAX_NAME_BYTES
+            yield _Rule(field, too_long, f"the limit is {MAX_NAME_BYTES} bytes")
+    for field, limit in _NUMBERS.items():
+        if field in present:
+            number = pl.col(field)
+            unusable = ~number.is_finite().fill_null(False) & pl.lit(given[field].is_not_null())
+            yield _Rule(field, unusable, "it must be a finite number")
+            yield _Rule(field, number.abs() > limit, f"the limit is {limit:g}")
+            if field != "value":
+                yield _Rule(field, number < 0, "it cannot be negative")
+    if present >= {"count", "value"}:
+        ambiguous = pl.col("value").is_not_null() & (pl.col("count") != 1)
+        yield _Rule("count", ambiguous, "a value is one measurement, so its count must be 1")
+    if "ts" in present:
+        yield _Rule("ts", pl.col("ts").is_null() & pl.lit(given["ts"].is_not_null()), _TIME_FORMS)
+        ahead = pl.col("ts") > now + MAX_SECONDS_AHEAD * 1_000_000
+        yield _Rule("ts", ahead, "it is more than a day in the future")
+    yield from _metric_rules(present, needs)
+
+
+def _metric_rules(present: set[str], needs: Needs) -> Iterator[_Rule]:
+    for field, metrics in (
+        ("exposure", needs.exposure),
+        ("value", needs.wait),
+        ("user", needs.user),
+    ):
+        for event, metric in metrics.items():
+            used = pl.col("event") == event
+            advice = f"metric {metric} needs it on every {event}"
+            yield _Rule(field, used & _absent(field, present), advice)
+            if field == "value" and field in present:
+                advice = f"metric {metric} measures waits, which cannot be negative"
+                yield _Rule(field, used & (pl.col(field) < 0), advice)
+            if field == "exposure" and field in present:
+                counted = pl.col("count").fill_null(1) > 0 if "count" in present else pl.lit(True)
+                advice = f"metric {metric} cannot count events in no exposure"
+                yield _Rule(field, used & counted & (pl.col(field) == 0), advice)
+
+
+def _absent(field: str, present: set[str]) -> pl.Expr:
+    return pl.col(field).is_null() if field in present else pl.col("row").is_not_null()

@@ -1,0 +1,146 @@
+"""A source: a stream, and how its messages become events."""
+
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
+
+from stream_bayes.events.paths import normal
+from stream_bayes.settings import EventName, Settings, as_list, unknown_key
+
+FIELDS = ("campaign", "event", "variant", "count", "value", "exposure", "id", "user", "ts")
+
+
+def _path(text: str) -> str:
+    if not text.strip():
+        raise ValueError("a field's name cannot be empty")
+    return normal(text)
+
+
+def _constant(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, dict | list) else str(value).strip()
+
+
+def _event_fields(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    for key in given:
+        if str(key).lower() not in FIELDS:
+            raise unknown_key(key, FIELDS)
+    return {key.lower(): value for key, value in given.items()}
+
+
+def _pattern(text: str) -> str:
+    import polars as pl  # Only a worker otherwise needs it, and it is slow to import.
+
+    try:
+        pl.Series([""]).str.contains(text)
+    except pl.exceptions.PolarsError as error:
+        cause = next((line for line in str(error).splitlines() if line.startswith("error:")), "")
+        raise ValueError(f"it is not a regular expression{cause.removeprefix('error')}") from None
+    return text
+
+
+Path = Annotated[str, AfterValidator(_path)]
+Constant = Annotated[str, BeforeValidator(_constant)]
+ByField = BeforeValidator(_event_fields)
+
+
+class Pick(Settings):
+    """Where an event field comes from: the first path that has a value, or all of them joined."""
+
+    first: tuple[Path, ...] = ()
+    join: tuple[Path, ...] = ()
+    separator: str | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.first and self.join:
+            raise ValueError("give first or join, not both")
+        return self
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.first or self.join
+
+
+def _pick(given: object) -> object:
+    return given if isinstance(given, dict | Pick) else {"first": as_list(given)}
+
+
+class Filter(Settings):
+    """A test of one field of a message."""
+
+    field: Path
+    equals: Annotated[tuple[Constant, ...], BeforeValidator(as_list)] = ()
+    matches: Annotated[str, AfterValidator(_pattern)] | None = None
+    missing: StrictBool | None = None
+
+    @model_validator(mode="after")
+    def _one_test(self) -> Self:
+        if bool(self.equals) + (self.matches is not None) + (self.missing is not None) != 1:
+            raise ValueError("a filter needs exactly one of equals, matches and missing")
+        return self
+
+
+def _count_column(given: object) -> object:
+    if given is not True and not isinstance(given, str):
+        raise ValueError("it must name a field, or be true to count each message once")
+    return given if given is True else _path(str(given))
+
+
+class Source(Settings):
+    stream: Annotated[str, Field(min_length=1)] | None = None
+    payload: Path = "data"
+    items: Path | None = None
+    token: Annotated[str, AfterValidator(normal)] = "batch"
+    map: Annotated[dict[str, Annotated[Pick, BeforeValidator(_pick)]], ByField] = {}
+    set: Annotated[dict[str, Constant], ByField] = {}
+    defaults: Annotated[dict[str, Constant], ByField] = {}
+    rename: dict[EventName, EventName] = {}
+    count: dict[EventName, Annotated[bool | str, BeforeValidator(_count_column)]] = {}
+    value: dict[EventName, Path] = {}
+    drop: Annotated[tuple[Filter, ...], BeforeValidator(as_list)] = ()
+    keep: Annotated[tuple[Filter, ...], BeforeValidator(as_list)] = ()
+
+    @model_validator(mode="after")
+    def _no_contradiction(self) -> Self:
+        if both := self.map.keys() & self.set.keys():
+            raise ValueError(f"{min(both)} is in both map and set; for a fall-back use defaults")
+        given = self.map.keys() | self.set.keys() | self.defaults.keys()
+        if self.is_wide and (both := given & {"event", "count", "value"}):
+            raise ValueError(f"{min(both)} cannot be mapped, as count and value name the events")
+        if both := self.count.keys() & self.value.keys():
+            raise ValueError(f"{min(both)} is in both count and value; a value counts once itself")
+        return self
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether one message yields several events."""
+        return bool(self.count or self.value)
+
+    @property
+    def wide_paths(self) -> list[str]:
+        columns = (*self.count.values(), *self.value.values())
+        return [path for path in columns if isinstance(path, str)]
+
+    @cached_property
+    def picks(self) -> dict[str, Pick]:
+        """How each field is read. One that is not mapped is read under its own name."""
+        skipped = self.set.keys() | ({"event", "count", "value"} if self.is_wide else ())
+        return {
+            name: self.map.get(name) or Pick(first=(name,))
+            for name in FIELDS
+            if name not in skipped
+        }
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        """Every path that is read from a message."""
+        return frozenset(
+            [path for pick in self.picks.values() for path in pick.paths]
+            + self.wide_paths
+            + [test.field for test in self.drop + self.keep]
+        )

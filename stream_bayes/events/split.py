@@ -1,0 +1,92 @@
+"""Sorting entries by the form of their messages: flat, JSON or Arrow."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from stream_bayes.events.arrow_messages import ArrowRows
+from stream_bayes.events.arrow_stream import FILE_MARK, STREAM_MARK, open_table
+from stream_bayes.events.entries import Entries
+from stream_bayes.events.json_messages import JsonLines, as_lines
+from stream_bayes.events.limits import (
+    MAX_ENTRY_BYTES,
+    MAX_ENTRY_MESSAGES,
+    MAX_EXPANDED_BYTES,
+    TooMuch,
+    Unreadable,
+)
+from stream_bayes.events.messages import FlatEntries, Messages
+from stream_bayes.events.source import Source
+
+_MOST_MESSAGES = 2 * MAX_ENTRY_MESSAGES
+
+
+@dataclass
+class Split:
+    groups: list[Messages] = field(default_factory=list)
+    unreadable: dict[int, str] = field(default_factory=dict)
+    """By entry, why its payload cannot be taken apart. Each counts as one message."""
+
+
+def split(entries: Entries, source: Source) -> Split:
+    result = Split()
+    payloads, *others = entries.columns(source.payload) or [[]]
+    for other in others:
+        for index, (one, two) in enumerate(zip(payloads, other, strict=True)):
+            if two is not None and one != two:
+                result.unreadable[index] = f"{source.payload} must be given once"
+    flat = np.ones(len(entries), dtype=bool)
+    flat[list(result.unreadable)] = False
+    sorter = _Sorter(source)
+    for index, payload in enumerate(payloads):
+        if payload and flat[index] and not payload.isspace():
+            flat[index] = False
+            try:
+                sorter.take(index, payload)
+            except Unreadable as error:
+                result.unreadable[index] = f"{source.payload} {error}"
+    if flat.any():
+        result.groups.append(FlatEntries.of(entries, np.flatnonzero(flat), source.paths))
+    result.groups += sorter.groups()
+    if len(entries) > 1 and sum(group.content.height for group in result.groups) > _MOST_MESSAGES:
+        raise TooMuch
+    return result
+
+
+class _Sorter:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._lines: dict[int, bytes] = {}
+        self._tables: dict[bytes, dict[int, pa.Table]] = {}
+        self._expanded = 0
+
+    def take(self, index: int, payload: bytes) -> None:
+        if len(payload) > MAX_ENTRY_BYTES:
+            raise Unreadable(f"is {len(payload):,} bytes; the limit is {MAX_ENTRY_BYTES >> 20} MB")
+        if payload.startswith(STREAM_MARK):
+            self._take_arrow(index, payload)
+        elif payload.startswith(FILE_MARK):
+            raise Unreadable("is an Arrow file; it must be in the Arrow IPC stream format")
+        else:
+            lines = as_lines(payload, self._source.items)
+            if len(lines) > MAX_ENTRY_MESSAGES and lines.count(b"\n") > MAX_ENTRY_MESSAGES:
+                raise Unreadable(f"holds more than the limit of {MAX_ENTRY_MESSAGES:,} messages")
+            self._lines[index] = lines
+
+    def _take_arrow(self, index: int, payload: bytes) -> None:
+        if self._expanded > MAX_EXPANDED_BYTES:
+            raise TooMuch
+        table, size = open_table(payload)
+        self._expanded += size + table.num_rows
+        if table.num_rows:
+            self._tables.setdefault(table.schema.serialize().to_pybytes(), {})[index] = table
+
+    def groups(self) -> list[Messages]:
+        groups: list[Messages] = [
+            ArrowRows.of(list(tables.values()), np.array(list(tables)), self._source.paths)
+            for tables in self._tables.values()
+        ]
+        if self._lines:
+            groups.append(JsonLines.of(list(self._lines.values()), np.array(list(self._lines))))
+        return groups

@@ -1,0 +1,56 @@
+"""Event times, as whole microseconds since 1970."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.events.cells import as_text
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_YEAR_ONE = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+# A number of seconds this large would be past the year 5000, so it is in a smaller unit.
+_UNIT_LIMITS = [1e11, 1e14, 1e17]
+_MICROSECONDS_PER_UNIT = np.array([1e6, 1e3, 1, 1e-3])
+
+
+def microseconds(column: pl.Series) -> pl.Series:
+    """Null where the value is absent or is no time.
+
+    >>> microseconds(pl.Series(["1970-01-01T01:00+01:00", "1.5", "1700000000000", "x"])).to_list()
+    [0, 1500000, 1700000000000000, None]
+    """
+    if isinstance(column.dtype, pl.Datetime | pl.Date):
+        times = column.dt.epoch("us")
+    else:
+        column = column if column.dtype.is_numeric() else as_text(column)
+        numbers = column.cast(pl.Float64, strict=False)
+        times = _from_unix(numbers)
+        # 20240115 is a date in ISO 8601's short form, and nobody means August 1970 by it.
+        short_date = numbers.is_between(19_000_101, 21_001_231).fill_null(False)
+        if (written := (numbers.is_null() & column.is_not_null()) | short_date).any():
+            times = _from_iso(as_text(column).filter(written), written).fill_null(times)
+    return times.set((times < _YEAR_ONE).fill_null(False), None)
+
+
+def _from_unix(numbers: pl.Series) -> pl.Series:
+    units = np.searchsorted(_UNIT_LIMITS, np.abs(numbers.to_numpy()), side="right")
+    return (numbers * pl.Series(_MICROSECONDS_PER_UNIT[units])).round().cast(pl.Int64, strict=False)
+
+
+def _from_iso(texts: pl.Series, places: pl.Series) -> pl.Series:
+    listed = texts.to_list()
+    known = {text: _parse(text) for text in set(listed)}
+    parsed = pl.Series(list(map(known.__getitem__, listed)), dtype=pl.Int64)
+    if len(parsed) == len(places):
+        return parsed
+    return parsed.clear(len(places)).scatter(places.arg_true(), parsed)
+
+
+def _parse(text: str) -> int | None:
+    try:
+        moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+    except ValueError:
+        return None
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
