@@ -1,0 +1,151 @@
+"""The configuration: what is read, and what is estimated."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+from pydantic_core import ErrorDetails
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.events.needs import Needs
+from stream_bayes.events.source import Source
+from stream_bayes.evidence.limits import Limits
+from stream_bayes.metrics.beta_binomial import BetaBinomial
+from stream_bayes.metrics.metric import Metric
+from stream_bayes.metrics.registry import AnyMetric
+from stream_bayes.settings import Duration, Namespace, Number, Settings
+
+_SHORTEST_LEASE = 0.1
+
+
+def _lease(seconds: float) -> float:
+    if seconds < _SHORTEST_LEASE:
+        raise ValueError('it must be at least "100ms"')
+    return seconds
+
+
+def _one_partition(count: int) -> int:
+    if count != 1:
+        raise ValueError("this version runs one partition")
+    return count
+
+
+def _not_empty(name: str) -> str:
+    if not name.strip():
+        raise ValueError("a name cannot be empty")
+    return name
+
+
+_Name = Annotated[str, AfterValidator(_not_empty)]
+
+
+class WorkerSettings(Settings):
+    lease: Annotated[Duration, AfterValidator(_lease)] = 3.0
+    remember_ids: Duration = 48 * 3600.0
+    keep_rejected: Duration = 14 * 86_400.0
+
+
+class CampaignSettings(Settings):
+    control: str | None = None
+    split: dict[str, Annotated[Number, Field(gt=0)]] = {}
+
+
+class Config(Settings):
+    """Every key is optional. `Config()` gives the default metrics."""
+
+    namespace: Namespace = "sb"
+    partitions: Annotated[int, Field(strict=True), AfterValidator(_one_partition)] = 1
+    worker: WorkerSettings = WorkerSettings()
+    limits: Limits = Limits()
+    metrics: dict[_Name, AnyMetric] = Field(default={}, validate_default=True)
+    campaigns: dict[str, CampaignSettings] = {}
+    sources: dict[_Name, Source] = {}
+
+    @field_validator("metrics")
+    @classmethod
+    def _default_metrics(cls, metrics: dict[str, Metric]) -> dict[str, Metric]:
+        return metrics or {
+            "ctr": BetaBinomial(),
+            "unique_ctr": BetaBinomial(unit="user"),
+            "cvr": BetaBinomial(
+                trials=("click",), successes=("conversion",), wait_for_success=True
+            ),
+        }
+
+    @model_validator(mode="after")
+    def _each_stream_once(self) -> Self:
+        readers: dict[str, str] = {}
+        for name, source in self.sources.items():
+            if source.stream is None:
+                continue
+            if source.stream in readers:
+                raise ValueError(
+                    f"sources.{readers[source.stream]} and sources.{name} both read the stream"
+                    f' "{source.stream}", which would count its events twice'
+                )
+            if re.fullmatch(
+                rf"{self.namespace}:(log|rejected|control|alerts|seen:.*)", source.stream
+            ):
+                raise ValueError(f'sources.{name}.stream is "{source.stream}", a key of the worker')
+            readers[source.stream] = name
+        return self
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a TOML file. Raises `ConfigError`, which names the place and the value."""
+        try:
+            settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise ConfigError(f"{path}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise ConfigError(f"{path}: the file is not UTF-8; save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise ConfigError(f"{path}: the file is not valid TOML: {error}.") from None
+        return cls.of(settings, origin=str(path))
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], origin: str = "configuration") -> Self:
+        """From what a TOML file would hold."""
+        try:
+            return cls.model_validate(dict(settings))
+        except ValidationError as error:
+            raise ConfigError(f"{origin}: {_explain(error.errors()[0])}") from None
+
+    def as_json(self) -> str:
+        """With every default written out, so that it means the same to any version."""
+        return self.model_dump_json(exclude_none=True)
+
+    @cached_property
+    def needs(self) -> Needs:
+        needs = Needs()
+        for name, metric in self.metrics.items():
+            for need, events in metric.needs().items():
+                getattr(needs, need).update(dict.fromkeys(events, name))
+        # An event with no user is still of use if some metric counts it as an event.
+        for metric in self.metrics.values():
+            for event in metric.events if metric.unit == "event" else ():
+                needs.user.pop(event, None)
+        return needs
+
+
+def _explain(error: ErrorDetails) -> str:
+    context = error.get("ctx", {})
+    parts = [*error["loc"], *([context["key"]] if "key" in context else [])]
+    place = ".".join(str(part) for part in parts if part != "[key]")
+    if error["type"] == "unknown_key":
+        return f"{place} is not a known key. {context['advice']}"
+    if error["type"] == "missing":
+        return f"{place} is required."
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    problem = re.sub(r"a valid dictionary.*", "a table, such as { key = value }", problem)
+    problem += "" if problem.endswith((".", "?")) else "."
+    value = context.get("value", error["input"])
+    if isinstance(value, dict):
+        return f"{place}: {problem}" if place else problem
+    return f"{place} is {json.dumps(value, ensure_ascii=False, default=str)}; {problem}"

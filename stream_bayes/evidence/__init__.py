@@ -1,0 +1,1 @@
+"""What has been observed, free of any model: tallies, and what has been seen before. Pure."""

@@ -1,0 +1,65 @@
+"""Refusing events whose names would take the evidence past its limits."""
+
+import polars as pl
+
+from stream_bayes.events.cells import shown
+from stream_bayes.evidence.limits import Limits
+from stream_bayes.evidence.totals import Totals, keys_of
+
+
+class Admission:
+    """Serves one commit, and remembers what it has let in, which `totals` does not yet hold."""
+
+    def __init__(self, totals: Totals, limits: Limits) -> None:
+        self._totals, self._limits = totals, limits
+        self._admitted: list[pl.DataFrame] = []
+
+    def __call__(self, events: pl.DataFrame) -> dict[int, str]:
+        if "variant" not in events.columns:
+            events = events.with_columns(variant=pl.lit(None, pl.String))
+        events = events.select("row", "campaign", "variant", "event")
+        reasons: dict[int, str] = {}
+        for field, key, excess in (
+            ("event", "event_names", self._excess_events),
+            ("campaign", "campaigns", self._excess_campaigns),
+            ("variant", "variants", self._excess_variants),
+        ):
+            limit = getattr(self._limits, key)
+            # What was let in earlier comes first, and so keeps its place.
+            refused = excess(pl.concat([*self._admitted, events]), limit)
+            if refused is not None:
+                advice = f"it is new, and limits.{key} ({limit:,}) has been reached"
+                for row, value in refused.select("row", field).iter_rows():
+                    reasons[row] = f"{field} is {shown(value)}; {advice}"
+                events = events.filter(~pl.col("row").is_in(list(reasons)))
+        self._admitted.append(events)
+        return reasons
+
+    def _excess_events(self, events: pl.DataFrame, limit: int) -> pl.DataFrame | None:
+        known = self._totals.event_names
+        new = [name for name in events["event"].unique(maintain_order=True) if name not in known]
+        excess = new[max(limit - len(known), 0) :]
+        return events.filter(pl.col("event").is_in(excess)) if excess else None
+
+    def _excess_campaigns(self, events: pl.DataFrame, limit: int) -> pl.DataFrame | None:
+        room = max(limit - self._totals.campaign_count, 0)
+        if events.height <= room:
+            return None
+        keys = keys_of(events)
+        excess = pl.Series(self._totals.unknown(keys)[room:], dtype=pl.UInt64)
+        return events.filter(pl.Series(keys).is_in(excess.implode())) if len(excess) else None
+
+    def _excess_variants(self, events: pl.DataFrame, limit: int) -> pl.DataFrame | None:
+        if events["variant"].null_count() == events.height:
+            return None
+        if len(self._totals.variant_names) + events["variant"].n_unique() <= limit:
+            return None
+        arm = ["campaign", "variant"]
+        asked = events.select(arm).drop_nulls().with_columns(new=True)
+        if self._totals.campaign_count:
+            held = self._totals.of(pl.Series(keys_of(asked)).unique().to_numpy())
+            held = held.select(arm).filter(pl.col("variant") != "").with_columns(new=False)
+            asked = pl.concat([held, asked])
+        ranked = asked.unique(arm, keep="first", maintain_order=True)
+        excess = ranked.filter("new", pl.int_range(pl.len()).over("campaign") >= limit)
+        return events.join(excess, arm, how="semi") if excess.height else None

@@ -1,0 +1,124 @@
+"""Entries in; one change to the evidence out. Nothing is altered until the change is committed."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.events.decode import Decoder
+from stream_bayes.events.entries import Entries
+from stream_bayes.events.rejection import Rejection
+from stream_bayes.evidence import buckets, tallies
+from stream_bayes.evidence.hashing import campaign_tags, hash_bytes, hash_rows
+from stream_bayes.evidence.ledger import Ledger
+from stream_bayes.evidence.seen import Marks, Seen, SeenSet, marks
+
+
+@dataclass(frozen=True)
+class Change:
+    ledger: Ledger = field(default_factory=Ledger)
+    tallies: pl.DataFrame | None = None
+    marks: dict[str, Marks] = field(default_factory=dict)
+    rejections: list[Rejection] = field(default_factory=list)
+
+
+def fold(entries: Entries, decoder: Decoder, seen: Seen, *, check_tokens: bool = True) -> Change:
+    new: dict[str, Marks] = {}
+    ledger = Ledger()
+    if check_tokens and decoder.source.token:
+        entries, resent, new["tokens"] = _drop_resends(entries, decoder.source.token, seen)
+        if resent is not None:
+            count = replace(decoder, admit=None).decode(resent).received
+            ledger = Ledger(received=count, duplicates=count)
+    decoded = decoder.decode(entries)
+    ledger += Ledger(
+        received=decoded.received, filtered=decoded.filtered, rejected=len(decoded.rejections)
+    )
+    folded = None
+    if decoded.events:
+        events = _with_defaults(tallies.stack(decoded.events), decoder.source.is_wide)
+        accepted = _messages(events, decoder.source.is_wide)
+        duplicates = 0
+        if "id" in events.columns:
+            events, duplicates, new["ids"] = _drop_duplicates(events, seen, decoder.source.is_wide)
+        if "user" in events.columns:
+            events, new["users"] = _mark_users(events, seen.sets["users"])
+        ledger += Ledger(applied=accepted - duplicates, duplicates=duplicates)
+        folded = tallies.add([_as_tallies(events)], tallies.BUCKETED) if events.height else None
+    return Change(ledger, folded, {k: v for k, v in new.items() if len(v)}, decoded.rejections)
+
+
+def _drop_resends(entries: Entries, name: str, seen: Seen) -> tuple[Entries, Entries | None, Marks]:
+    tokens = entries.column(name) or []
+    carriers = np.array([at for at, token in enumerate(tokens) if token and not token.isspace()])
+    hashes = hash_bytes([tokens[at] for at in carriers.tolist()])
+    fresh = seen.sets["tokens"].fresh(hashes)
+    if fresh.all():
+        return entries, None, marks(hashes)
+    resent = carriers[~fresh]
+    others = np.delete(np.arange(len(entries)), resent)
+    return entries.take(others.tolist()), entries.take(resent.tolist()), marks(hashes[fresh])
+
+
+def _with_defaults(events: pl.DataFrame, wide: bool) -> pl.DataFrame:
+    present = set(events.columns)
+    events = events.with_columns(
+        variant=pl.col("variant").fill_null("") if "variant" in present else pl.lit(""),
+        count=pl.col("count").fill_null(1.0) if "count" in present else pl.lit(1.0),
+    )
+    # Of two messages with one id or user, the earlier in the stream counts.
+    return events.sort("order", maintain_order=wide) if present & {"id", "user"} else events
+
+
+def _messages(events: pl.DataFrame, wide: bool) -> int:
+    return int((events.unique("order") if wide else events)["repeats"].sum())
+
+
+def _drop_duplicates(
+    events: pl.DataFrame, seen: Seen, wide: bool
+) -> tuple[pl.DataFrame, int, Marks]:
+    """Each id keeps one event. A message is a duplicate if none of its ids is new."""
+    has_id = events["id"].is_not_null()
+    named = events.filter(has_id)
+    hashes = hash_rows(named, [*tallies.SERIES, "id"])
+    fresh = seen.sets["ids"].fresh(hashes)
+    extra = pl.DataFrame({"order": named["order"], "extra": named["repeats"] - pl.Series(fresh)})
+    duplicates = (extra.group_by("order").min() if wide else extra)["extra"].sum()
+    kept = named.filter(fresh).with_columns(repeats=pl.lit(1, pl.Int64), last="first")
+    new = marks(hashes[fresh], campaign_tags(kept["campaign"]))
+    if named.height < events.height:
+        kept = pl.concat([kept, events.filter(~has_id)]).sort("order")
+    return kept, int(duplicates), new
+
+
+def _mark_users(events: pl.DataFrame, users: SeenSet) -> tuple[pl.DataFrame, Marks]:
+    """Flag each user's first event in a variant, and first in the campaign as a whole."""
+    active = (events["user"].is_not_null() & (events["count"] > 0)).to_numpy()
+    in_variant = active & (events["variant"] != "").to_numpy()
+    new = []
+    for column, chosen, key in (
+        ("campaign_users", active, ["campaign", "event", "user"]),
+        ("users", in_variant, [*tallies.SERIES, "user"]),
+    ):
+        hashes = hash_rows(events.filter(chosen), key)
+        fresh = users.fresh(hashes)
+        first = chosen.copy()
+        first[chosen] = fresh
+        events = events.with_columns(pl.Series(column, first, dtype=pl.Float64))
+        new.append(marks(hashes[fresh], campaign_tags(events["campaign"].filter(first))))
+    return events, np.concatenate(new)
+
+
+def _as_tallies(events: pl.DataFrame) -> pl.DataFrame:
+    repeats, count = pl.col("repeats").cast(pl.Float64), pl.col("count")
+    columns = buckets.finest(pl.col("first"))
+    columns |= {"count": count * repeats, "onset": pl.when(count > 0).then("first")}
+    if "exposure" in events.columns:
+        exposure = pl.col("exposure")
+        columns["exposure"] = exposure * repeats
+        columns["exposed"] = pl.when(exposure > 0).then(count * repeats)
+    if "value" in events.columns:
+        value = pl.col("value")
+        columns["n"] = pl.when(value.is_not_null()).then(repeats)
+        columns |= {"total": value * repeats, "m2": pl.lit(0.0), "least": value}
+    return events.with_columns(**columns)

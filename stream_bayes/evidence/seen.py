@@ -1,0 +1,122 @@
+"""Which batch tokens, event ids and users have been seen, as 64-bit hashes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bayes.evidence.hashing import Hashes
+
+KINDS = ("tokens", "ids", "users")
+TOKEN_SECONDS = 15 * 60
+
+MARK = np.dtype([("campaign", "<u4"), ("hash", "<u8")])
+"""The stored form of one hash. Its campaign's tag lets it be moved with the campaign."""
+Marks = NDArray[np.void]
+
+# Parts merge and expire one at a time, which bounds both the pause and the extra memory.
+_PARTS = 16
+_PART_STARTS = np.arange(1, _PARTS, dtype=np.uint64) << np.uint64(60)
+
+
+def marks(hashes: Hashes, campaigns: NDArray[np.uint32] | int = 0) -> Marks:
+    result = np.empty(len(hashes), MARK)
+    result["campaign"], result["hash"] = campaigns, hashes
+    return result
+
+
+class _Run(NamedTuple):
+    hashes: Hashes
+    stamps: NDArray[np.uint32]
+
+
+class SeenSet:
+    """Hashes in a few sorted runs, with the second at which each was added: 12 bytes apiece."""
+
+    def __init__(self) -> None:
+        self._parts: list[list[_Run]] = [[] for _ in range(_PARTS)]
+        self.oldest: int | None = None
+
+    def __len__(self) -> int:
+        return sum(len(run.hashes) for runs in self._parts for run in runs)
+
+    def fresh(self, hashes: Hashes) -> NDArray[np.bool_]:
+        """True where a hash is neither in the set nor earlier among `hashes`."""
+        result = np.zeros(len(hashes), dtype=bool)
+        if not len(hashes):
+            return result
+        order = np.argsort(hashes)
+        ordered = hashes[order]
+        starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+        known = [
+            _holds(runs, part)
+            for runs, part in zip(self._parts, _cut(ordered[starts]), strict=True)
+        ]
+        result[np.minimum.reduceat(order, starts)] = ~np.concatenate(known)
+        return result
+
+    def add(self, hashes: Hashes, at: int) -> None:
+        if not len(hashes):
+            return
+        self.oldest = at if self.oldest is None else min(self.oldest, at)
+        for number, part in enumerate(_cut(np.sort(hashes))):
+            runs = self._parts[number]
+            if len(part):
+                runs.append(_Run(part.copy(), np.full(len(part), at, np.uint32)))
+            # Each part has a ratio of its own, or all would reach their largest merge at once.
+            ratio = 3 + number / 8
+            while len(runs) > 1 and len(runs[-2].hashes) < ratio * len(runs[-1].hashes):
+                runs[-2:] = [_merged(*runs[-2:])]
+
+    def forget(self, before: int) -> None:
+        for runs in self._parts:
+            kept = ((run, run.stamps >= before) for run in runs)
+            runs[:] = [_Run(run.hashes[keep], run.stamps[keep]) for run, keep in kept if keep.any()]
+        self.oldest = min(
+            (int(run.stamps.min()) for runs in self._parts for run in runs), default=None
+        )
+
+
+def _cut(ordered: Hashes) -> list[Hashes]:
+    bounds = [0, *np.searchsorted(ordered, _PART_STARTS).tolist(), len(ordered)]
+    return [ordered[bounds[part] : bounds[part + 1]] for part in range(_PARTS)]
+
+
+def _holds(runs: list[_Run], hashes: Hashes) -> NDArray[np.bool_]:
+    found = np.zeros(len(hashes), dtype=bool)
+    for run in runs if len(hashes) else ():
+        found |= run.hashes.take(run.hashes.searchsorted(hashes), mode="clip") == hashes
+    return found
+
+
+def _merged(large: _Run, small: _Run) -> _Run:
+    places = large.hashes.searchsorted(small.hashes) + np.arange(len(small.hashes))
+    others = np.ones(len(large.hashes) + len(places), dtype=bool)
+    others[places] = False
+    merged = _Run(np.empty(len(others), np.uint64), np.empty(len(others), np.uint32))
+    merged.hashes[others], merged.hashes[places] = large.hashes, small.hashes
+    merged.stamps[others], merged.stamps[places] = large.stamps, small.stamps
+    return merged
+
+
+class Seen:
+    """A set for each kind, and how long each is remembered. Users are never forgotten."""
+
+    def __init__(self, id_seconds: float) -> None:
+        self.sets = {kind: SeenSet() for kind in KINDS}
+        self._lifetimes = {"tokens": TOKEN_SECONDS, "ids": id_seconds}
+
+    def add(self, new: dict[str, Marks], at: int) -> None:
+        for kind, each in new.items():
+            self.sets[kind].add(each["hash"], at)
+
+    def expire(self, now: float) -> dict[str, int]:
+        """Forget what is too old, and return each kind's cut-off. `now` is the stream's time."""
+        cutoffs = {}
+        for kind, lifetime in self._lifetimes.items():
+            oldest = self.sets[kind].oldest
+            # Forgetting passes over the whole set, so it waits until there is enough to forget.
+            if oldest is not None and oldest < now - lifetime * (1 + 1 / 16):
+                cutoffs[kind] = int(now - lifetime)
+                self.sets[kind].forget(cutoffs[kind])
+        return cutoffs

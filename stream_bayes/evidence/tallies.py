@@ -1,0 +1,55 @@
+"""Tallies: sufficient statistics that add, in any order and grouping.
+
+A frame of tallies is keyed by campaign, variant ("" for none) and event name and, unless it is
+for all time, by a bucket's `start` and `span` in seconds. A column that is absent or null is
+as if nothing had been observed.
+
+    count            how often the event happened
+    exposure         the time or volume observed
+    exposed          the part of `count` that came with an exposure
+    users            users seen for the first time in this variant
+    campaign_users   users seen for the first time in the whole campaign
+    n, total, m2     the number, sum and centred sum of squares of the values
+    least            the smallest value
+    first, last      the times of the first and last message, in microseconds
+    onset            the time of the first message with a count above zero
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+SERIES = ("campaign", "variant", "event")
+BUCKETED = (*SERIES, "start", "span")
+
+_SUMS = ("count", "exposure", "exposed", "users", "campaign_users", "n", "total")
+_N, _TOTAL = pl.col("n"), pl.col("total")
+# Raw squares would lose the spread when values are near 1e9.
+_BETWEEN = _N * (_TOTAL / _N - _TOTAL.sum() / _N.sum()) ** 2
+_ADDITIONS = {
+    **{name: pl.col(name).sum() for name in _SUMS},
+    "m2": (pl.col("m2") + pl.when(_N > 0).then(_BETWEEN)).sum(),
+    **{name: pl.col(name).min() for name in ("least", "first", "onset")},
+    "last": pl.col("last").max(),
+}
+
+
+def add(frames: Sequence[pl.DataFrame], by: Sequence[str]) -> pl.DataFrame:
+    """One tally for each key."""
+    together = stack(frames)
+    present = set(together.columns)
+    return together.group_by(by).agg(**{k: how for k, how in _ADDITIONS.items() if k in present})
+
+
+def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
+
+
+def to_bytes(tallies: pl.DataFrame) -> bytes:
+    """An Arrow IPC stream, which any Arrow library reads."""
+    oldest = pl.CompatLevel.oldest()
+    return tallies.write_ipc_stream(None, compression="zstd", compat_level=oldest).getvalue()
+
+
+def from_bytes(stored: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(stored)

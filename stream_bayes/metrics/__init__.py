@@ -1,0 +1,1 @@
+"""Metrics: views that turn tallies and a prior into a posterior. Pure."""
