@@ -1,0 +1,1 @@
+"""The worker's loop, which joins the pure parts to the store."""

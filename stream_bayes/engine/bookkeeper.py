@@ -1,0 +1,177 @@
+"""Turning entries and commands into commits."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+from msgspec.structs import replace as revise
+from polars.exceptions import PanicException
+
+from stream_bayes.config import Config
+from stream_bayes.engine.helper import Helper
+from stream_bayes.events.decode import Decoder
+from stream_bayes.events.entries import Entries
+from stream_bayes.events.rejection import Rejection
+from stream_bayes.events.source import Source
+from stream_bayes.evidence.admission import Admission
+from stream_bayes.evidence.fold import Change, fold
+from stream_bayes.evidence.ledger import Ledger
+from stream_bayes.evidence.seen import Seen
+from stream_bayes.evidence.totals import Totals
+from stream_bayes.store import control, rejected
+from stream_bayes.store.commit import Commit
+from stream_bayes.store.lease import Lease
+from stream_bayes.store.log import Record
+from stream_bayes.store.progress import Cursor, Progress, entry_order
+from stream_bayes.store.streams import sources_by_stream
+
+log = logging.getLogger("stream_bayes")
+
+# Redis is held for about 5 ms by each megabyte of a script's arguments.
+_COMMIT_BYTES = 6 << 20
+
+Advance = Callable[[Commit, Entries], Commit]
+"""Adds to a commit the fact that these entries have been dealt with."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The worker's memory, and who is told when it grows."""
+
+    totals: Totals
+    seen: Seen
+    on_record: Callable[[Record], None]
+
+
+class Bookkeeper:
+    def __init__(
+        self,
+        lease: Lease,
+        helper: Helper,
+        config: Config,
+        progress: Progress,
+        evidence: Evidence,
+        clock: Callable[[], float],
+    ) -> None:
+        self._lease, self._helper, self._config = lease, helper, config
+        self._evidence, self._clock = evidence, clock
+        self.sources = sources_by_stream(config)
+        self.progress = progress
+
+    def count(self, stream: str, entries: Entries, meanwhile: Callable[[], None]) -> None:
+        """Count entries that were read from a stream. `meanwhile` runs while they are folded."""
+
+        def advance(commit: Commit, done: Entries) -> Commit:
+            cursor = commit.progress.cursors[stream]
+            moved = Cursor(done.ids[-1].decode(), cursor.passed + len(done), cursor.added)
+            progress = revise(commit.progress, cursors=commit.progress.cursors | {stream: moved})
+            return replace(
+                commit, progress=progress, source=stream, last_entry=moved.entry, added=cursor.added
+            )
+
+        folding = self._helper.submit(self._prepare, stream, entries, replaying=False)
+        meanwhile()
+        self._settle(stream, entries, advance, folding, replaying=False)
+
+    def obey(self, commands: Entries) -> None:
+        """Each step is a commit of its own, so a command that a crash interrupts is resumed."""
+        texts = commands.column("command") or [None] * len(commands)
+        for entry, text in zip(commands.ids, texts, strict=True):
+            command = control.parse(text)
+            if command is None:
+                log.warning("ignored command %s, which this version does not know", entry.decode())
+            else:
+                self.clear_rejected(command.through, replay=isinstance(command, control.Replay))
+            self.commit(Commit(revise(self.progress, control=entry.decode())))
+
+    def clear_rejected(self, through: str, *, replay: bool = False) -> None:
+        while batch := rejected.oldest(self._lease.link, self._lease.keys, through):
+            taken = self.progress.rejected_taken
+            if replay:
+                self._replay(batch, batch.messages[taken:])
+            else:
+                self.commit(self._take_rejected(Commit(self.progress), batch, batch.count - taken))
+
+    def commit(self, commit: Commit) -> None:
+        commit.write(self._lease)
+        self.progress = commit.progress
+
+    def _replay(self, batch: rejected.RejectedBatch, messages: list[Rejection]) -> None:
+        def advance(commit: Commit, done: Entries) -> Commit:
+            # They were received and rejected once already.
+            ledger = commit.progress.ledger + Ledger(received=-len(done), rejected=-len(done))
+            commit = replace(commit, progress=revise(commit.progress, ledger=ledger))
+            return self._take_rejected(commit, batch, len(done))
+
+        entries = Entries.of((message.entry, message.fields) for message in messages)
+        folding = self._helper.submit(self._prepare, batch.stream, entries, replaying=True)
+        self._settle(batch.stream, entries, advance, folding, replaying=True)
+
+    def _take_rejected(self, commit: Commit, batch: rejected.RejectedBatch, count: int) -> Commit:
+        taken = (commit.progress.rejected_taken + count) % batch.count
+        waiting = commit.progress.rejected_waiting - count
+        millis, sequence = entry_order(batch.id)
+        return replace(
+            commit,
+            progress=revise(commit.progress, rejected_waiting=waiting, rejected_taken=taken),
+            source=self._lease.keys.rejected,
+            last_entry=batch.id,
+            keep_rejected_from="" if taken else f"{millis}-{sequence + 1}",
+        )
+
+    def _settle(
+        self,
+        stream: str,
+        entries: Entries,
+        advance: Advance,
+        folding: Future[tuple[Commit, Record] | None],
+        *,
+        replaying: bool,
+    ) -> None:
+        prepared = self._helper.result(folding)
+        if prepared is None:
+            for half in entries.halves():
+                folding = self._helper.submit(self._prepare, stream, half, replaying=replaying)
+                self._settle(stream, half, advance, folding, replaying=replaying)
+            return
+        commit, record = prepared
+        self.commit(advance(commit, entries))
+        if commit.record:
+            self._evidence.on_record(record)
+
+    def _prepare(
+        self, stream: str, entries: Entries, *, replaying: bool
+    ) -> tuple[Commit, Record] | None:
+        """The commit for these entries, or None if they must be taken in halves."""
+        now = self._clock()
+        admit = Admission(self._evidence.totals, self._config.limits)
+        source = self.sources.get(stream) or Source()
+        decoder = Decoder(source, self._config.needs, round(now * 1e6), admit)
+        try:
+            change = fold(entries, decoder, self._evidence.seen, check_tokens=not replaying)
+        except (Exception, PanicException) as error:
+            if len(entries) > 1:
+                return None
+            # Whatever is wrong with it, one entry must not stop the stream.
+            log.exception("entry %s of %s could not be read", entries.ids[0].decode(), stream)
+            reason = f"the entry could not be read: {type(error).__name__}"
+            rejection = Rejection(entries.ids[0], None, reason, entries.fields(0))
+            change = Change(Ledger(received=1, rejected=1), rejections=[rejection])
+        commit, record = _as_commit(change, self.progress, stream, int(now))
+        return None if commit.size > _COMMIT_BYTES and len(entries) > 1 else (commit, record)
+
+
+def _as_commit(change: Change, before: Progress, stream: str, now: int) -> tuple[Commit, Record]:
+    record = Record(before.log + 1, now, change.tallies, change.marks)
+    fields = record.encode() if change.tallies is not None or change.marks else []
+    progress = revise(
+        before,
+        log=before.log + bool(fields),
+        ledger=before.ledger + change.ledger,
+        rejected_waiting=before.rejected_waiting + len(change.rejections),
+    )
+    commit = Commit(
+        progress, record=fields, rejected=rejected.pack(change.rejections), origin=stream
+    )
+    return commit, replace(record, size=sum(map(len, fields)))

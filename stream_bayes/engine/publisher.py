@@ -1,0 +1,128 @@
+"""Keeping the posterior hashes current."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from itertools import compress
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.engine.helper import Helper
+from stream_bayes.evidence.hashing import Hashes
+from stream_bayes.evidence.totals import Totals
+from stream_bayes.metrics.arms import Arms
+from stream_bayes.metrics.metric import Metric
+from stream_bayes.metrics.summaries import summarise
+from stream_bayes.store import posteriors
+from stream_bayes.store.lease import Lease
+
+_SLICE = 2000
+_SWEEP_SLICE = 500
+# The rolling sweep rests this many times as long as it works, which keeps an idle worker cheap.
+_SWEEP_REST = 300
+_SHORTEST_REST, _LONGEST_REST = 1.0, 30.0
+_NONE: Hashes = np.empty(0, np.uint64)
+
+
+class Publisher:
+    """Publishes campaigns that have changed, and passes over all the others in two ways.
+
+    An *overhaul* follows every load. It runs as fast as ingestion allows, and also removes hashes
+    that should no longer exist. After it a slow *sweep* repeats, for deleted hashes and silence.
+    """
+
+    def __init__(
+        self,
+        lease: Lease,
+        helper: Helper,
+        totals: Totals,
+        metrics: dict[str, Metric],
+        clock: Callable[[], float],
+    ) -> None:
+        self._helper = helper
+        self._lease, self._totals, self._metrics, self._clock = lease, totals, metrics, clock
+        self._changed: list[Hashes] = []
+        self._retired: list[str] = []
+        self._awaiting = self._metrics_awaiting()
+        self._queue = _NONE
+        self._sweep_at = 0.0
+        self.overhauling = False
+
+    def begin_overhaul(self, earlier_metrics: list[str], first: Hashes) -> None:
+        """`first` holds the campaigns that a crash may have left unpublished."""
+        self._retired = [name for name in earlier_metrics if name not in self._metrics]
+        # Noted before any hash exists, so that whoever comes next can find and remove them.
+        self._lease.note("metrics", json.dumps([*self._metrics, *self._retired]))
+        self._queue = _distinct([first, self._everything()])
+        self.overhauling = True
+
+    def note_changed(self, keys: Hashes) -> None:
+        self._changed.append(keys)
+
+    def publish_changed(self) -> Iterator[None]:
+        """Yields between slices, since a million campaigns take many seconds."""
+        if not self._changed:
+            return
+        if (awaiting := self._metrics_awaiting()) != self._awaiting:
+            self._awaiting, self._changed = awaiting, [self._everything()]
+        keys, self._changed = _distinct(self._changed), []
+        if len(keys) > max(_SLICE, self._totals.campaign_count // 8):
+            # Once, or each slice would search all the recent tallies.
+            self._helper.compute(self._totals.settle)
+        for start in range(0, len(keys), _SLICE):
+            if start:
+                yield
+            self._publish(keys[start : start + _SLICE])
+        self._lease.confirm()
+
+    def step(self) -> None:
+        """Publish the next slice of the overhaul, or of the sweep if one is due."""
+        if self.overhauling:
+            self._publish_queued(_SLICE)
+            if not len(self._queue):
+                self._lease.note("metrics", json.dumps(list(self._metrics)))
+                self.overhauling, self._retired = False, []
+                self._sweep_at = time.monotonic() + _SHORTEST_REST
+        elif (started := time.monotonic()) >= self._sweep_at:
+            if not len(self._queue):
+                self._queue = self._everything()
+                started = time.monotonic()
+            self._publish_queued(_SWEEP_SLICE)
+            rest = (time.monotonic() - started) * _SWEEP_REST
+            self._sweep_at = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
+
+    def _publish_queued(self, count: int) -> None:
+        keys, self._queue = self._queue[:count], self._queue[count:]
+        if len(keys):
+            self._publish(keys, tidy=self.overhauling)
+            self._lease.confirm()
+
+    def _publish(self, keys: Hashes, *, tidy: bool = False) -> None:
+        arms = Arms(self._totals.of(keys), self._totals.event_names, self._clock())
+        for name, metric in self._metrics.items():
+            covered = metric.covers(arms)
+            if covered.any():
+                summaries = summarise(metric, arms, covered)
+                # Redis has had the time of that computation to write the slice before.
+                self._lease.confirm()
+                posteriors.publish(self._lease, name, summaries)
+            if tidy:
+                others = (~covered).tolist()
+                campaigns, variants = (
+                    list(compress(each, others)) for each in (arms.campaigns, arms.variants)
+                )
+                posteriors.withdraw(self._lease, name, campaigns, variants)
+        for name in self._retired if tidy else ():
+            posteriors.withdraw(self._lease, name, arms.campaigns, arms.variants)
+
+    def _everything(self) -> Hashes:
+        return self._helper.compute(self._totals.keys)
+
+    def _metrics_awaiting(self) -> list[str]:
+        known = self._totals.event_names
+        return [name for name, metric in self._metrics.items() if metric.awaits(known)]
+
+
+def _distinct(keys: list[Hashes]) -> Hashes:
+    return pl.Series(np.concatenate(keys)).unique(maintain_order=True).to_numpy()

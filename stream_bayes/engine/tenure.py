@@ -1,0 +1,183 @@
+"""One spell of holding the lease. All of its memory is dropped with it, so any doubt ends it."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace as revise
+
+from stream_bayes.config import Config
+from stream_bayes.engine.bookkeeper import Bookkeeper, Evidence
+from stream_bayes.engine.checkpointer import Checkpointer
+from stream_bayes.engine.helper import Helper
+from stream_bayes.engine.publisher import Publisher
+from stream_bayes.events.entries import Entries
+from stream_bayes.evidence.ledger import Ledger
+from stream_bayes.evidence.seen import Seen
+from stream_bayes.evidence.totals import Totals
+from stream_bayes.store import heartbeat, streams
+from stream_bayes.store.commit import Commit
+from stream_bayes.store.lease import Lease, Refused, read_state
+from stream_bayes.store.link import Link
+from stream_bayes.store.log import Record
+from stream_bayes.store.progress import Progress, Published, entry_order
+from stream_bayes.store.reader import Reader
+
+log = logging.getLogger("stream_bayes")
+
+_BUSY_BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.1, 1.0
+_LONGEST_WAIT, _CHECKPOINT_WAIT = 0.25, 0.002
+# Under a backlog, publishing every batch would only delay the next.
+_BACKLOG_PUBLISH_SECONDS, _BACKLOG_PUBLISH_REST = 1.0, 3
+
+
+class Tenure:
+    def __init__(
+        self,
+        lease: Lease,
+        reading: Link,
+        helper: Helper,
+        config: Config,
+        clock: Callable[[], float],
+    ) -> None:
+        self._lease, self._helper, self._config, self._clock = lease, helper, config, clock
+        state = read_state(lease.link, lease.keys)
+        self._totals, self._seen = Totals(), Seen(config.worker.remember_ids)
+        self._checkpointer = Checkpointer(lease, helper, state, clock)
+        unpublished = self._checkpointer.load(self._totals, self._seen)
+        self._publisher = Publisher(lease, helper, self._totals, config.metrics, clock)
+        self._publisher.begin_overhaul(state.metrics, unpublished)
+        evidence = Evidence(self._totals, self._seen, self._remember)
+        self._books = Bookkeeper(lease, helper, config, state.progress, evidence, clock)
+        self._published = state.published
+        self._ahead: dict[str, Entries] | None = None
+        self._survey()
+        cursors = {name: self.progress.cursors[name].entry for name in self._books.sources}
+        self._reader = Reader(reading, cursors | {lease.keys.control: self.progress.control})
+        self._beat_at, self._beat_for = 0.0, (self.progress, self._published)
+        self._publish_at = time.monotonic() + _BACKLOG_PUBLISH_SECONDS
+
+    @property
+    def progress(self) -> Progress:
+        return self._books.progress
+
+    @property
+    def behind(self) -> bool:
+        return self._reader.behind or self._ahead is not None
+
+    def step(self, *, wait: bool) -> None:
+        batch, self._ahead = self._ahead, None
+        if batch is None:
+            batch = self._reader.read(self._patience() if wait else 0)
+        for stream, entries in batch.items():
+            if stream == self._lease.keys.control:
+                self._books.obey(entries)
+            else:
+                self._books.count(stream, entries, meanwhile=self._read_ahead)
+        if not self.behind or time.monotonic() >= self._publish_at:
+            self._publish()
+        self._publisher.step()
+        self._checkpointer.step()
+        self._beat_if_due()
+
+    def finish(self, *, thoroughly: bool) -> None:
+        """Publish what has been counted. A thorough end also completes the slow work."""
+        while thoroughly and self._publisher.overhauling:
+            self._publisher.step()
+            self._beat_if_due()
+        self._publish()
+        while thoroughly and self._checkpointer.busy:
+            self._checkpointer.step(wait=True)
+        self._beat()
+
+    def _read_ahead(self) -> None:
+        if self._reader.behind and self._ahead is None:
+            self._ahead = self._reader.read()
+
+    def _remember(self, record: Record) -> None:
+        self._checkpointer.append(record)
+        self._helper.compute(self._absorb, record)
+
+    def _absorb(self, record: Record) -> None:
+        self._seen.add(record.marks, record.at)
+        if record.tallies is not None:
+            self._publisher.note_changed(self._totals.add(record.tallies))
+
+    def _publish(self) -> None:
+        started = time.monotonic()
+        for _ in self._publisher.publish_changed():
+            self._beat_if_due()
+        if not self._publisher.overhauling:
+            self._published = Published(self._lease.revision, self.progress)
+        rest = (time.monotonic() - started) * _BACKLOG_PUBLISH_REST
+        self._publish_at = time.monotonic() + max(rest, _BACKLOG_PUBLISH_SECONDS)
+
+    def _patience(self) -> float:
+        if self._publisher.overhauling:
+            return 0
+        if self._checkpointer.busy:
+            return _CHECKPOINT_WAIT
+        return min(self._until_beat(), _LONGEST_WAIT)
+
+    def _until_beat(self) -> float:
+        news = self._beat_for != (self.progress, self._published)
+        pause = min(_BUSY_BEAT_SECONDS if news else _IDLE_BEAT_SECONDS, self._lease.seconds / 3)
+        return self._beat_at + pause - time.monotonic()
+
+    def _beat_if_due(self) -> None:
+        if self._until_beat() <= 0:
+            self._beat()
+
+    def _beat(self) -> None:
+        self._lease.confirm()
+        moved, lost = self._survey()
+        if moved or (lost and self.behind):
+            # What was read ahead is void.
+            raise Refused("a stream was trimmed or recreated")
+        self._expire()
+        names = sorted(self._totals.event_names)
+        status: dict[str, object] = {
+            "heartbeat_at": f"{self._clock():.6f}",
+            "backlog": self._backlog,
+            **msgspec.structs.asdict(self.progress.ledger),
+            "campaigns": self._totals.campaign_count,
+            "event_names": json.dumps(names, ensure_ascii=False),
+            "ids": len(self._seen.sets["ids"]),
+            "ids_since": self._seen.sets["ids"].oldest,
+        }
+        cursors = {name: self.progress.cursors[name] for name in self._books.sources}
+        heartbeat.beat(self._lease, status, self._published, cursors)
+        self._beat_at, self._beat_for = time.monotonic(), (self.progress, self._published)
+
+    def _survey(self) -> tuple[bool, int]:
+        """Square the cursors with the streams. Returns whether one moved, and what was lost."""
+        before = self.progress.cursors
+        found = streams.survey(self._lease.link, list(self._books.sources))
+        cursors, lost = dict(before), 0
+        for name, stream in found.items():
+            cursors[name], gone = streams.reconcile(before.get(name), stream)
+            if gone:
+                log.error(
+                    "%d entries of %s were trimmed or deleted before they were read", gone, name
+                )
+            lost += gone
+        self._backlog = streams.backlog(cursors, found)
+        progress = revise(
+            self.progress, cursors=cursors, ledger=self.progress.ledger + Ledger(lost=lost)
+        )
+        if progress != self.progress:
+            self._books.commit(Commit(progress))
+        moved = any(name in before and before[name].entry != cursors[name].entry for name in found)
+        return moved, lost
+
+    def _expire(self) -> None:
+        now = self._clock()
+        self._books.clear_rejected(
+            str(max(round((now - self._config.worker.keep_rejected) * 1000), 0))
+        )
+        # What is still unread arrived long ago, and may be a resend of something just as old.
+        cursors = [self.progress.cursors[name] for name in self._books.sources]
+        unread = [entry_order(each.entry)[0] / 1000 for each in cursors if each.passed < each.added]
+        self._checkpointer.expire(self._seen.expire(min([now, *unread])))

@@ -1,0 +1,65 @@
+"""Checkpoints: shards of tallies and segments of seen hashes, each naming its place in the log."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_bayes.evidence.seen import MARK, Marks
+from stream_bayes.store.lease import Lease
+from stream_bayes.store.link import Argument
+from stream_bayes.store.log import damaged, read_positions
+
+_TRIM_STEP = 500
+
+
+@dataclass(frozen=True)
+class Segment:
+    kind: str
+    position: int
+    at: int
+    marks: Marks
+
+
+def read_shards(lease: Lease, numbers: list[int]) -> list[bytes]:
+    keys = [lease.keys.shard(number) for number in numbers]
+    stored = lease.link.call_all(("GET", key) for key in keys)
+    if None in stored:
+        raise damaged(lease, keys[stored.index(None)])
+    return stored
+
+
+def shard_sizes(lease: Lease, numbers: list[int]) -> dict[int, int]:
+    sizes = lease.link.call_all(("STRLEN", lease.keys.shard(number)) for number in numbers)
+    return dict(zip(numbers, sizes, strict=True))
+
+
+def write_shards(lease: Lease, position: int, shards: dict[int, bytes]) -> None:
+    arguments: list[Argument] = [position]
+    for shard in shards.items():
+        arguments += shard
+    lease.write("checkpoint", [lease.keys.shard(number) for number in shards], arguments)
+
+
+def read_segments(lease: Lease, kind: str) -> Iterator[Segment]:
+    for position, fields in read_positions(lease, lease.keys.seen(kind)):
+        yield Segment(kind, position, int(fields["at"]), np.frombuffer(fields["marks"], MARK))
+
+
+def write_segment(lease: Lease, segment: Segment) -> None:
+    arguments: list[Argument] = [
+        segment.kind,
+        segment.position,
+        segment.at,
+        segment.marks.tobytes(),
+    ]
+    lease.write("seal", [lease.keys.seen(segment.kind)], arguments)
+
+
+def expire_segments(lease: Lease, kind: str, through: int) -> None:
+    lease.write("trim", [lease.keys.seen(kind)], [through, f"expired:{kind}"])
+
+
+def trim_log(lease: Lease, after: int, through: int) -> None:
+    for position in [*range(after + _TRIM_STEP, through, _TRIM_STEP), through]:
+        lease.write("trim", [lease.keys.log], [position, "trimmed"])

@@ -1,0 +1,41 @@
+"""The one atomic write that moves evidence, rejections, ledger and cursors together."""
+
+from dataclasses import dataclass, field
+from secrets import token_hex
+
+import msgspec
+
+from stream_bayes.store.lease import Lease
+from stream_bayes.store.link import Argument
+from stream_bayes.store.progress import Progress
+
+
+@dataclass(frozen=True)
+class Commit:
+    progress: Progress
+    source: str = ""
+    """The stream that the batch was read from."""
+    last_entry: str = ""
+    """The commit is refused if this entry is no longer in the source, or if the source's
+    `entries-added` is below `added`."""
+    added: int = 0
+    record: list[bytes] = field(default_factory=list)
+    rejected: list[tuple[int, bytes]] = field(default_factory=list)
+    origin: str = ""
+    """The stream that the rejected messages first came from."""
+    keep_rejected_from: str = ""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.record)) + sum(len(blob) for _, blob in self.rejected)
+
+    def write(self, lease: Lease) -> None:
+        fence = token_hex(16)
+        arguments: list[Argument] = [fence, msgspec.json.encode(self.progress)]
+        arguments += [self.last_entry, self.added, self.keep_rejected_from, self.origin]
+        arguments += [f"{self.progress.log}-0", len(self.record), *self.record]
+        for batch in self.rejected:
+            arguments += batch
+        keys = lease.keys
+        lease.write("commit", [keys.log, keys.rejected, self.source or keys.events], arguments)
+        lease.fence = fence

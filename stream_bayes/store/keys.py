@@ -1,0 +1,61 @@
+"""The name of every key."""
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.settings import check_namespace
+
+
+def escape(name: str) -> str:
+    """A name as part of a key.
+
+    >>> escape("50%: off")
+    '50%25%3A off'
+    """
+    return name.replace("%", "%25").replace(":", "%3A")
+
+
+class Keys:
+    def __init__(self, namespace: str) -> None:
+        try:
+            self.namespace = check_namespace(namespace)
+        except ValueError as error:
+            raise ConfigError(f'the namespace is "{namespace}"; {error}.') from None
+        self.events = f"{namespace}:events"
+        self.status = f"{namespace}:status"
+        self.config = f"{namespace}:config"
+        self.control = f"{namespace}:control"
+        self.lease = f"{namespace}:lease"
+        self.log = f"{namespace}:log"
+        self.rejected = f"{namespace}:rejected"
+        self.state = f"{namespace}:state"
+        self.group = f"stream-bayes:{namespace}"
+        """The consumer group that mirrors the worker's place in each stream."""
+
+    @classmethod
+    def chosen(cls, configured: str | None, given: str | None) -> "Keys":
+        """For the namespace that a configuration, or the caller, or neither has named."""
+        if configured and given not in (None, configured):
+            raise ConfigError(
+                f'the namespace is "{given}", but the configuration says "{configured}".'
+            )
+        return cls(configured or ("sb" if given is None else given))
+
+    def shard(self, number: int) -> str:
+        return f"{self.namespace}:shard:{number}"
+
+    def seen(self, kind: str) -> str:
+        return f"{self.namespace}:seen:{kind}"
+
+    def index(self, metric: str) -> str:
+        return f"{self.namespace}:index:{escape(metric)}"
+
+    def posterior(self, metric: str, campaign: str, variant: str = "") -> str:
+        return self.posteriors(metric, [campaign], [variant])[0]
+
+    def posteriors(self, metric: str, campaigns: list[str], variants: list[str]) -> list[str]:
+        prefix = f"{self.namespace}:posterior:{escape(metric)}:"
+        return [
+            f"{prefix}{escape(campaign)}:{escape(variant)}"
+            if variant
+            else prefix + escape(campaign)
+            for campaign, variant in zip(campaigns, variants, strict=True)
+        ]

@@ -1,0 +1,77 @@
+"""The right to write a partition's state.
+
+The lease only keeps workers out of each other's way. Safety comes from the fence, a random
+token that every takeover and commit replaces and that every write must show.
+"""
+
+import time
+from collections.abc import Sequence
+from secrets import token_hex
+from typing import Self
+
+from stream_bayes.store.keys import Keys
+from stream_bayes.store.link import Argument, Link, pairs, script
+from stream_bayes.store.progress import FORMAT, State
+
+
+class Refused(Exception):
+    """A write changed nothing, because the writer's view is out of date. It must reload."""
+
+
+def read_state(link: Link, keys: Keys) -> State:
+    return State.of(pairs(link.call("HGETALL", keys.state)))
+
+
+class Lease:
+    def __init__(self, link: Link, keys: Keys, owner: str, seconds: float, revision: str) -> None:
+        self.link, self.keys, self.owner, self.seconds = link, keys, owner, seconds
+        self.revision = revision
+        self.fence = token_hex(16)
+        self._renewed_at = 0.0
+        self._unconfirmed = 0
+
+    def acquire(self) -> Self | None:
+        """Take the lease if it is free or already this owner's."""
+        self._renewed_at = time.monotonic()
+        keys = [self.keys.state, self.keys.lease]
+        return self if self.link.run("acquire", keys, [*self._credentials, FORMAT]) else None
+
+    def write(self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> None:
+        """Run a script behind the fence, which also renews the lease."""
+        self.begin_write(name, keys, arguments)
+        self.confirm()
+
+    def begin_write(self, name: str, keys: Sequence[str], arguments: Sequence[Argument]) -> None:
+        """As `write`, but Redis works while the caller goes on. `confirm` must follow."""
+        guarded = [self.keys.state, self.keys.lease, self.keys.config, *keys]
+        self._renewed_at = time.monotonic()
+        self._unconfirmed += 1
+        self.link.send(
+            "EVAL", script("fence", name), len(guarded), *guarded, *self._credentials, *arguments
+        )
+
+    def confirm(self) -> None:
+        while self._unconfirmed:
+            self._unconfirmed -= 1
+            if refusal := self.link.receive():
+                raise Refused(refusal.decode())
+
+    def note(self, field: str, value: Argument) -> None:
+        """Set a field of the state hash."""
+        self.write("note", [], [field, value])
+
+    def renew(self) -> None:
+        self.note("format", FORMAT)
+
+    def keep(self) -> None:
+        """Renew the lease if a third of it has gone."""
+        if time.monotonic() - self._renewed_at > self.seconds / 3:
+            self.renew()
+
+    @property
+    def _credentials(self) -> list[Argument]:
+        return [self.fence, self.owner, round(self.seconds * 1000), self.revision]
+
+
+def release(link: Link, keys: Keys, owner: str) -> None:
+    link.run("release", [keys.lease], [owner])

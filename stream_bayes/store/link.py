@@ -1,0 +1,74 @@
+"""One connection, borrowed from the caller's client, with none of the client's habits.
+
+redis-py would send a command again after a lost reply, decode replies as the user asked, and
+reshape them one entry at a time. Here each command is sent once and replies are plain bytes.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self
+
+from redis import Redis
+
+Argument = bytes | str | int | float
+_DEFAULT_TIMEOUT = 10.0
+
+
+@cache
+def script(*names: str) -> bytes:
+    return b"\n".join((files(__package__) / "lua" / f"{name}.lua").read_bytes() for name in names)
+
+
+def pairs(reply: Any) -> dict[bytes, Any]:
+    """A map, which RESP2 sends as a flat list."""
+    return reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+
+
+class Link:
+    def __init__(self, redis: Redis) -> None:
+        self._redis, self._pool = redis, redis.connection_pool
+        self._connection: Any = self._pool.get_connection()
+        self._timeout = self._connection.socket_timeout or _DEFAULT_TIMEOUT
+        self._awaited = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._awaited:
+            # The next user of the connection would get our replies.
+            self._connection.disconnect()
+        self._pool.release(self._connection)
+
+    def sibling(self) -> "Link":
+        """Another connection to the same server."""
+        return Link(self._redis)
+
+    def send(self, *command: Argument) -> None:
+        encoded = [part.encode() if type(part) is str else part for part in command]
+        self._awaited += 1
+        self._connection.send_command(*encoded, check_health=False)
+
+    def receive(self, patience: float = 0) -> Any:
+        """The oldest reply still awaited. `patience` is how long the command may block."""
+        reply = self._connection.read_response(
+            disable_decoding=True, timeout=self._timeout + patience
+        )
+        self._awaited -= 1
+        return reply
+
+    def call(self, *command: Argument) -> Any:
+        self.send(*command)
+        return self.receive()
+
+    def call_all(self, commands: Iterable[Sequence[Argument]]) -> list[Any]:
+        count = 0
+        for command in commands:
+            self.send(*command)
+            count += 1
+        return [self.receive() for _ in range(count)]
+
+    def run(self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> Any:
+        # EVAL, unlike EVALSHA, needs no recovery after a restart, a failover or SCRIPT FLUSH.
+        return self.call("EVAL", script(name), len(keys), *keys, *arguments)

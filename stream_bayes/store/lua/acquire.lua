@@ -1,0 +1,13 @@
+-- Takes the lease if it is free or the caller's own, and replaces the fence, so that nothing sent
+-- by an earlier holder can apply. Returns 1 if it did.
+-- KEYS: state, lease.  ARGV: new fence, owner, lease in ms, configuration revision, format.
+local holder = redis.call('GET', KEYS[2])
+if holder and holder ~= ARGV[2] then
+  return 0
+end
+if tonumber(redis.call('HGET', KEYS[1], 'format') or 0) > tonumber(ARGV[5]) then
+  return 0
+end
+redis.call('HSET', KEYS[1], 'fence', ARGV[1], 'format', ARGV[5])
+redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
+return 1

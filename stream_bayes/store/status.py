@@ -1,0 +1,72 @@
+"""A namespace's health, read afresh so that it is true with or without a worker."""
+
+import json
+from dataclasses import dataclass
+
+import msgspec
+
+from stream_bayes.config import Config
+from stream_bayes.store import streams
+from stream_bayes.store.keys import Keys
+from stream_bayes.store.lease import read_state
+from stream_bayes.store.link import Link, pairs
+
+
+@dataclass(frozen=True)
+class Status:
+    """The ledger counts messages. `lost` and `backlog` count entries, which may be batches."""
+
+    received: int
+    applied: int
+    duplicates: int
+    filtered: int
+    rejected: int
+    lost: int
+    backlog: int
+    worker: str | None
+    """The lease holder, as host:process:token."""
+    heartbeat_at: float | None
+    campaigns: int
+    metrics: list[str]
+    streams: list[str]
+    rejected_waiting: int
+    unused_events: list[str]
+    ids: int
+    ids_since: int | None
+    """When the oldest event id that is still remembered was counted."""
+
+    @property
+    def warnings(self) -> list[str]:
+        unused = ", ".join(json.dumps(name, ensure_ascii=False) for name in self.unused_events[:10])
+        problems = {
+            f"No worker is running, and {self.backlog:,} entries wait. Start one with"
+            " `stream-bayes worker`.": self.backlog and not self.worker,
+            f"{self.lost:,} entries were trimmed or deleted before they were read.": self.lost,
+            f"{self.rejected_waiting:,} rejected messages wait. See `stream-bayes rejected list`,"
+            " then replay or drop them.": self.rejected_waiting,
+            f"No metric uses these events, which may be typos: {unused}.": unused,
+        }
+        return [text for text, applies in problems.items() if applies]
+
+
+def read_status(link: Link, keys: Keys, config: Config) -> Status:
+    progress = read_state(link, keys).progress
+    names = list(streams.sources_by_stream(config))
+    found = streams.survey(link, names)
+    holder, beat = link.call("GET", keys.lease), pairs(link.call("HGETALL", keys.status))
+    used = {event for metric in config.metrics.values() for event in metric.events}
+    return Status(
+        **msgspec.structs.asdict(progress.ledger),
+        backlog=streams.backlog(progress.cursors, found),
+        worker=holder and holder.decode(),
+        heartbeat_at=float(beat[b"heartbeat_at"]) if b"heartbeat_at" in beat else None,
+        campaigns=int(beat.get(b"campaigns", 0)),
+        metrics=list(config.metrics),
+        streams=names,
+        rejected_waiting=progress.rejected_waiting,
+        unused_events=[
+            name for name in json.loads(beat.get(b"event_names", "[]")) if name not in used
+        ],
+        ids=int(beat.get(b"ids", 0)),
+        ids_since=int(beat[b"ids_since"]) if b"ids_since" in beat else None,
+    )

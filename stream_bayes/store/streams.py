@@ -1,0 +1,74 @@
+"""How far the cursors are from the ends of their streams, and what went missing on the way."""
+
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from stream_bayes.config import Config
+from stream_bayes.events.source import Source
+from stream_bayes.store.keys import Keys
+from stream_bayes.store.link import Link
+from stream_bayes.store.progress import Cursor, Progress, entry_order
+
+
+class Survey(NamedTuple):
+    length: int
+    added: int
+    last_id: str
+    last_entry: str
+
+
+def sources_by_stream(config: Config) -> dict[str, Source]:
+    named = {source.stream: source for source in config.sources.values() if source.stream}
+    return {Keys(config.namespace).events: Source()} | named
+
+
+def survey(link: Link, streams: list[str]) -> dict[str, Survey | None]:
+    return {
+        stream: Survey(found[0], found[1], found[2].decode(), found[3].decode()) if found else None
+        for stream, found in zip(streams, link.run("survey", streams), strict=True)
+    }
+
+
+def reconcile(cursor: Cursor | None, stream: Survey | None) -> tuple[Cursor, int]:
+    """The cursor as it should now be, and how many entries went before they could be read."""
+    if stream is None:
+        return cursor or Cursor(), 0
+    if cursor is None:
+        # What was trimmed before the first start was never ours to lose.
+        return Cursor(passed=stream.added - stream.length, added=stream.added), 0
+    lost = 0
+    if stream.added < cursor.added or entry_order(stream.last_id) < entry_order(cursor.entry):
+        cursor, lost = Cursor(), max(cursor.added - cursor.passed, 0)
+    at_end = entry_order(stream.last_entry) <= entry_order(cursor.entry)
+    gone = max(stream.added - cursor.passed - (0 if at_end else stream.length), 0)
+    passed = stream.added if at_end else min(cursor.passed + gone, stream.added - 1)
+    return replace(cursor, passed=passed, added=stream.added), lost + gone
+
+
+def backlog(cursors: dict[str, Cursor], streams: dict[str, Survey | None]) -> int:
+    """How many entries are waiting to be read."""
+    waiting = (
+        reconcile(cursors.get(name), stream)[0] for name, stream in streams.items() if stream
+    )
+    return sum(cursor.added - cursor.passed for cursor in waiting)
+
+
+class Ends(NamedTuple):
+    """The last entry of each stream, and the last command, at one moment."""
+
+    entries: dict[str, str]
+    command: str
+
+    @classmethod
+    def now(cls, link: Link, config: Config) -> Self:
+        control = Keys(config.namespace).control
+        found = survey(link, [*sources_by_stream(config), control])
+        entries = {name: stream.last_entry for name, stream in found.items() if stream}
+        return cls(entries, entries.pop(control, "0-0"))
+
+    def reached_by(self, progress: Progress) -> bool:
+        return entry_order(progress.control) >= entry_order(self.command) and all(
+            entry_order(progress.cursors.get(name, Cursor()).entry) >= entry_order(last)
+            for name, last in self.entries.items()
+        )
