@@ -1,0 +1,43 @@
+"""Exact Bayesian posteriors from Redis streams, with every event counted once."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from stream_bayes.errors import ConfigError, InputError, StateError, StreamBayesError
+
+if TYPE_CHECKING:
+    from stream_bayes.client import Client, RejectedMessage
+    from stream_bayes.config import Config
+    from stream_bayes.engine.worker import Worker
+    from stream_bayes.metrics.posterior import Posterior
+    from stream_bayes.store.status import Status
+
+__all__ = [
+    "Client",
+    "Config",
+    "ConfigError",
+    "InputError",
+    "Posterior",
+    "RejectedMessage",
+    "StateError",
+    "Status",
+    "StreamBayesError",
+    "Worker",
+]
+
+# Imported on first use, so that `--help` does not wait for SciPy, nor a producer for Polars.
+_HOMES = {
+    "Client": "client",
+    "Config": "config",
+    "Posterior": "metrics.posterior",
+    "RejectedMessage": "client",
+    "Status": "store.status",
+    "Worker": "engine.worker",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

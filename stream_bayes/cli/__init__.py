@@ -1,0 +1,33 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+from collections.abc import Sequence
+
+import typer
+
+from stream_bayes.cli import checking, demo, reading, rejected, sending, working
+from stream_bayes.cli.output import complain
+from stream_bayes.errors import StreamBayesError
+
+app = typer.Typer(
+    name="stream-bayes",
+    help="Exact Bayesian posteriors from Redis streams, with every event counted once.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(working.worker)
+app.command()(sending.send)
+app.command()(reading.show)
+app.command()(reading.status)
+app.add_typer(rejected.app, name="rejected")
+app.add_typer(checking.app, name="config")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="stream-bayes")
+    except StreamBayesError as error:
+        complain(f"stream-bayes: {error}")
+        raise SystemExit(1) from None

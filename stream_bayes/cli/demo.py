@@ -1,0 +1,25 @@
+"""`demo`."""
+
+from typing import Annotated
+
+import typer
+
+from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Url
+
+
+def demo(
+    seconds: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="N", help="End after this long.  [default: at Ctrl-C]"),
+    ] = None,
+    json: Json = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+) -> None:
+    """Watch simulated campaigns converge on their true rates.
+
+    The real worker runs on a throwaway server, so --redis and --config are not used.
+    """
+    from stream_bayes.cli.simulation import simulate
+
+    simulate(seconds, as_json=json)

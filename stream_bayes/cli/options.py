@@ -1,0 +1,59 @@
+"""The options that every command takes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_bayes.errors import StreamBayesError
+
+if TYPE_CHECKING:
+    from stream_bayes.client import Client
+    from stream_bayes.config import Config
+
+DEFAULT_URL = "redis://localhost:6379/0"
+
+Url = Annotated[
+    str, typer.Option("--redis", envvar="STREAM_BAYES_REDIS", metavar="URL", help="The server.")
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", envvar="STREAM_BAYES_CONFIG", metavar="FILE", help="A TOML configuration."
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        envvar="STREAM_BAYES_NAMESPACE",
+        metavar="NAME",
+        help="The prefix of the keys, if no configuration gives it.  [default: sb]",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def load(path: Path | None) -> "Config | None":
+    from stream_bayes.config import Config
+
+    return Config.load(path) if path else None
+
+
+@contextmanager
+def connected(url: str, config: "Config | None", namespace: str | None) -> Iterator["Client"]:
+    """A client whose failures become one clear line."""
+    from redis import RedisError
+
+    from stream_bayes.client import Client
+    from stream_bayes.store.server import explain
+
+    client = Client(url, config, namespace=namespace)
+    try:
+        yield client
+    except RedisError as error:
+        raise StreamBayesError(explain(client.redis, error)) from None
+    finally:
+        client.redis.close()

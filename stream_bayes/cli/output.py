@@ -1,0 +1,103 @@
+"""Printing. Users' text is shown as text: never as markup, and never as terminal codes."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from stream_bayes.metrics.posterior import Posterior
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_UNLIMITED_WIDTH = 10_000
+
+
+def printable(text: str) -> str:
+    r"""Text with its control characters spelt out.
+
+    >>> print(printable("a\x1b[2J\n"))
+    a\x1b[2J\n
+    """
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def complain(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def moment(seconds: float) -> str:
+    try:
+        return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    except (ValueError, OverflowError, OSError):
+        return "an unknown time"
+
+
+def figure(value: float | None, *, spread: float | None = None) -> str:
+    """Four digits, or as many more as it takes to show a spread this small."""
+    if value is None:
+        return "-"
+    digits = math.ceil(math.log10(abs(value) / spread)) + 1 if value and spread else 0
+    digits = min(max(digits, 4, len(f"{abs(value):.0f}")), 15)
+    return f"{value:,.{digits}g}"
+
+
+def table(
+    names: Sequence[str],
+    figures: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    notes: Sequence[str] = (),
+) -> "Table":
+    """Columns of names, then of figures, then of notes."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in (*names, *figures, *notes):
+        result.add_column(
+            heading, justify="right" if heading in figures else "left", overflow="fold"
+        )
+    for row in rows:
+        result.add_row(*(Text(printable(cell)) for cell in row))
+    return result
+
+
+def print_table(content: "Table") -> None:
+    from rich.console import Console
+
+    Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(content)
+
+
+def print_posteriors(posteriors: "Sequence[Posterior]", about: str) -> None:
+    """One metric's posteriors."""
+    from stream_bayes.metrics.registry import MODELS
+
+    first = posteriors[0]
+    data = MODELS[first.model].data
+    names = ["campaign", "variant"] if any(each.variant for each in posteriors) else ["campaign"]
+    notes = ["flags"] if any(each.flags for each in posteriors) else []
+
+    def row(each: "Posterior") -> list[str]:
+        mean, low, high = (
+            figure(each.fields.get(name), spread=each.sd) for name in ("mean", "ci_low", "ci_high")
+        )
+        return [
+            *[each.campaign, each.variant or "(all)"][: len(names)],
+            *(figure(each.fields.get(name)) for name in data),
+            mean,
+            f"{low} to {high}" if each.mean is not None else "-",
+            *[", ".join(each.flags)][: len(notes)],
+        ]
+
+    print(printable(f"{first.metric}: {about}"))
+    figures = [*data, "mean", f"{first.ci_level * 100:g}% interval"]
+    print_table(table(names, figures, map(row, posteriors), notes))

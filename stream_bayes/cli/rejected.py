@@ -1,0 +1,93 @@
+"""`rejected list`, `rejected replay` and `rejected drop`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Namespace, Url, connected, load
+from stream_bayes.cli.output import complain, moment, print_json, printable
+from stream_bayes.errors import StreamBayesError
+
+if TYPE_CHECKING:
+    from stream_bayes.client import Client
+
+app = typer.Typer(help="Messages that could not be counted.", no_args_is_help=True)
+_SHOWN_CHARACTERS = 400
+
+
+@app.command("list")
+def list_rejected(
+    limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
+    json: Json = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+    namespace: Namespace = None,
+) -> None:
+    """Print rejected messages, each with its reason. The user in each is masked."""
+    with connected(redis, load(config), namespace) as client:
+        messages, waiting = client.rejected(limit), client.status().rejected_waiting
+    if json:
+        print_json([asdict(message) | {"arrived_at": message.arrived_at} for message in messages])
+    for message in () if json else messages:
+        place = f", message {message.position}" if message.position else ""
+        fields = " ".join(f"{name}={text}" for name, text in message.fields.items())
+        print(printable(f"{moment(message.arrived_at)}  {message.stream} {message.entry}{place}"))
+        print(f"  {printable(message.reason)}")
+        print(f"  {printable(fields[:_SHOWN_CHARACTERS])}{'…' * (len(fields) > _SHOWN_CHARACTERS)}")
+    if waiting > len(messages):
+        complain(f"The newest {len(messages):,} of {waiting:,}; --limit shows more.")
+    elif not messages:
+        complain("No rejected message is waiting.")
+
+
+@app.command()
+def replay(
+    json: Json = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+    namespace: Namespace = None,
+) -> None:
+    """Run rejected messages through the workers' configuration, with their original times."""
+    settings = load(config)
+    with connected(redis, settings, namespace) as client:
+        if settings and settings.as_json() != client.config().as_json():
+            raise StreamBayesError(
+                f"the workers follow another configuration than {config}. To put it in force,"
+                f" run `stream-bayes worker --drain --config {config}` first."
+            )
+        taken, left = _carry_out(client, replay=True)
+    if json:
+        return print_json({"replayed": taken, "still_rejected": left})
+    print(f"Replayed {taken:,} messages; {left:,} are still rejected.")
+    return None
+
+
+@app.command()
+def drop(
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    json: Json = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+    namespace: Namespace = None,
+) -> None:
+    """Delete the rejected messages. The ledger still counts them as rejected."""
+    with connected(redis, load(config), namespace) as client:
+        if not yes and (waiting := client.status().rejected_waiting):
+            typer.confirm(f"Delete {waiting:,} rejected messages for good?", abort=True, err=True)
+        taken, _ = _carry_out(client, replay=False)
+    if json:
+        return print_json({"dropped": taken})
+    print(f"Dropped {taken:,} messages.")
+    return None
+
+
+def _carry_out(client: "Client", *, replay: bool) -> tuple[int, int]:
+    """How many messages were waiting before, and after."""
+    from stream_bayes.engine.worker import Worker
+
+    before = client.replay_rejected() if replay else client.drop_rejected()
+    if before:
+        # It waits for the lease holder, or takes the lease if there is none.
+        Worker(client.redis, namespace=client.keys.namespace).drain()
+    return before, client.status().rejected_waiting
