@@ -1,18 +1,18 @@
 """Events a second, from first read to last hash, as ratios to the baseline run in between."""
 
-import gc
-import time
+import subprocess
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from typing import Any
 
-import baseline
 import polars as pl
 import workloads
 from redis import Redis
 
-from stream_bayes import Client, Config, Worker
+from stream_bayes import Client
 
 
 @dataclass(frozen=True)
@@ -60,21 +60,21 @@ def measure(redis: Redis, case: Case, scale: float, rounds: int) -> str:
 
 def _baseline_rate(redis: Redis, stream: str) -> float:
     _clear(redis, "baseline*")
-    gc.disable()  # As it does itself when run as a program.
-    started = time.perf_counter()
-    rate = baseline.drain(redis, stream) / (time.perf_counter() - started)
-    gc.enable()
-    return rate
+    return _rate_printed_by("baseline.py", redis, stream)
 
 
 def _our_rate(redis: Redis, frame: pl.DataFrame, case: Case) -> float:
     _clear(redis, "sb:*")
-    config = Config.of({"metrics": {"ctr": {}}, "sources": {"bench": {"stream": "ours"}}})
-    started = time.perf_counter()
-    Worker(redis, config).drain()
-    rate = frame.height / (time.perf_counter() - started)
+    rate = _rate_printed_by("drain.py", redis, "ours")
     _check(Client(redis), frame, case)
     return rate
+
+
+def _rate_printed_by(program: str, redis: Redis, stream: str) -> float:
+    """Each run has a process of its own, so neither side inherits the other's heap."""
+    url = "redis://{host}:{port}".format(**redis.connection_pool.connection_kwargs)
+    command = [sys.executable, Path(__file__).with_name(program), url, stream]
+    return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def _check(client: Client, frame: pl.DataFrame, case: Case) -> None:
@@ -90,4 +90,3 @@ def _check(client: Client, frame: pl.DataFrame, case: Case) -> None:
 def _clear(redis: Redis, pattern: str) -> None:
     if keys := list(redis.scan_iter(pattern, count=10_000)):
         redis.delete(*keys)
-    gc.collect()

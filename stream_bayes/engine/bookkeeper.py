@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
+import numpy as np
 from msgspec.structs import replace as revise
 from polars.exceptions import PanicException
 
@@ -13,6 +13,7 @@ from stream_bayes.engine.helper import Helper
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.rejection import Rejection
+from stream_bayes.events.rows import reject_whole
 from stream_bayes.events.source import Source
 from stream_bayes.evidence.admission import Admission
 from stream_bayes.evidence.fold import Change, fold
@@ -59,26 +60,23 @@ class Bookkeeper:
         self.sources = sources_by_stream(config)
         self.progress = progress
 
-    def count(self, stream: str, entries: Entries, meanwhile: Callable[[], None]) -> None:
-        """Count entries that were read from a stream. `meanwhile` runs while they are folded."""
+    def count(self, stream: str, entries: Entries) -> None:
+        """Count entries that were read from a stream."""
 
         def advance(commit: Commit, done: Entries) -> Commit:
             cursor = commit.progress.cursors[stream]
-            moved = Cursor(done.ids[-1].decode(), cursor.passed + len(done), cursor.added)
+            moved = Cursor(done.last_id, cursor.passed + len(done), cursor.added)
             progress = revise(commit.progress, cursors=commit.progress.cursors | {stream: moved})
             return replace(
                 commit, progress=progress, source=stream, last_entry=moved.entry, added=cursor.added
             )
 
-        folding = self._helper.submit(self._prepare, stream, entries, replaying=False)
-        meanwhile()
-        self._settle(stream, entries, advance, folding, replaying=False)
+        self._settle(stream, entries, advance, replaying=False)
 
     def obey(self, commands: Entries) -> None:
         """Each step is a commit of its own, so a command that a crash interrupts is resumed."""
-        texts = commands.column("command") or [None] * len(commands)
-        for entry, text in zip(commands.ids, texts, strict=True):
-            command = control.parse(text)
+        for entry, fields in commands.rows(np.arange(len(commands))):
+            command = control.parse(fields[1])
             if command is None:
                 log.warning("ignored command %s, which this version does not know", entry.decode())
             else:
@@ -105,8 +103,7 @@ class Bookkeeper:
             return self._take_rejected(commit, batch, len(done))
 
         entries = Entries.of((message.entry, message.fields) for message in messages)
-        folding = self._helper.submit(self._prepare, batch.stream, entries, replaying=True)
-        self._settle(batch.stream, entries, advance, folding, replaying=True)
+        self._settle(batch.stream, entries, advance, replaying=True)
 
     def _take_rejected(self, commit: Commit, batch: rejected.RejectedBatch, count: int) -> Commit:
         taken = (commit.progress.rejected_taken + count) % batch.count
@@ -125,15 +122,13 @@ class Bookkeeper:
         stream: str,
         entries: Entries,
         advance: Advance,
-        folding: Future[tuple[Commit, Record] | None],
         *,
-        replaying: bool,
+        replaying: bool
     ) -> None:
-        prepared = self._helper.result(folding)
+        prepared = self._helper.compute(self._prepare, stream, entries, replaying=replaying)
         if prepared is None:
             for half in entries.halves():
-                folding = self._helper.submit(self._prepare, stream, half, replaying=replaying)
-                self._settle(stream, half, advance, folding, replaying=replaying)
+                self._settle(stream, half, advance, replaying=replaying)
             return
         commit, record = prepared
         self.commit(advance(commit, entries))
@@ -154,10 +149,9 @@ class Bookkeeper:
             if len(entries) > 1:
                 return None
             # Whatever is wrong with it, one entry must not stop the stream.
-            log.exception("entry %s of %s could not be read", entries.ids[0].decode(), stream)
+            log.exception("entry %s of %s could not be read", entries.last_id, stream)
             reason = f"the entry could not be read: {type(error).__name__}"
-            rejection = Rejection(entries.ids[0], None, reason, entries.fields(0))
-            change = Change(Ledger(received=1, rejected=1), rejections=[rejection])
+            change = Change(Ledger(received=1, rejected=1), rejections=reject_whole(entries, {0: reason}))
         commit, record = _as_commit(change, self.progress, stream, int(now))
         return None if commit.size > _COMMIT_BYTES and len(entries) > 1 else (commit, record)
 

@@ -1,4 +1,4 @@
-"""A thread for pure computation, which leaves the loop free to read ahead and keep its lease."""
+"""Threads for long work, which leave the loop free to keep its lease."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -12,8 +12,8 @@ T = TypeVar("T")
 
 class Helper(ThreadPoolExecutor):
     def __init__(self, lease: Lease) -> None:
-        # One for the batch in hand, and one for a checkpoint.
-        super().__init__(max_workers=2, thread_name_prefix="stream-bayes")
+        # One for the batch in hand, one to read the next, and one for a checkpoint.
+        super().__init__(max_workers=3, thread_name_prefix="stream-bayes")
         self._lease = lease
 
     def result(self, future: Future[T]) -> T:

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import msgspec
 from msgspec.structs import replace as revise
@@ -30,7 +31,7 @@ log = logging.getLogger("stream_bayes")
 _BUSY_BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.1, 1.0
 _LONGEST_WAIT, _CHECKPOINT_WAIT = 0.25, 0.002
 # Under a backlog, publishing every batch would only delay the next.
-_BACKLOG_PUBLISH_SECONDS, _BACKLOG_PUBLISH_REST = 1.0, 3
+_BACKLOG_PUBLISH_SECONDS, _BACKLOG_PUBLISH_REST = 2.0, 4
 
 
 class Tenure:
@@ -52,7 +53,7 @@ class Tenure:
         evidence = Evidence(self._totals, self._seen, self._remember)
         self._books = Bookkeeper(lease, helper, config, state.progress, evidence, clock)
         self._published = state.published
-        self._ahead: dict[str, Entries] | None = None
+        self._ahead: Future[dict[str, Entries]] | None = None
         self._survey()
         cursors = {name: self.progress.cursors[name].entry for name in self._books.sources}
         self._reader = Reader(reading, cursors | {lease.keys.control: self.progress.control})
@@ -65,17 +66,19 @@ class Tenure:
 
     @property
     def behind(self) -> bool:
-        return self._reader.behind or self._ahead is not None
+        return self._ahead is not None
 
     def step(self, *, wait: bool) -> None:
-        batch, self._ahead = self._ahead, None
-        if batch is None:
+        if self._ahead:
+            batch = self._helper.result(self._ahead)
+        else:
             batch = self._reader.read(self._patience() if wait else 0)
+        self._ahead = self._helper.submit(self._reader.read) if self._reader.behind else None
         for stream, entries in batch.items():
             if stream == self._lease.keys.control:
                 self._books.obey(entries)
             else:
-                self._books.count(stream, entries, meanwhile=self._read_ahead)
+                self._books.count(stream, entries)
         if not self.behind or time.monotonic() >= self._publish_at:
             self._publish()
         self._publisher.step()
@@ -91,10 +94,6 @@ class Tenure:
         while thoroughly and self._checkpointer.busy:
             self._checkpointer.step(wait=True)
         self._beat()
-
-    def _read_ahead(self) -> None:
-        if self._reader.behind and self._ahead is None:
-            self._ahead = self._reader.read()
 
     def _remember(self, record: Record) -> None:
         self._checkpointer.append(record)

@@ -5,6 +5,7 @@ import struct
 import numpy as np
 import pyarrow as pa
 
+from stream_bayes.events.arrays import as_numpy
 from stream_bayes.events.limits import (
     MAX_ARROW_COLUMNS,
     MAX_ENTRY_MESSAGES,
@@ -16,7 +17,12 @@ from stream_bayes.events.limits import (
 STREAM_MARK = b"\xff\xff\xff\xff"
 FILE_MARK = b"ARROW1"
 _TOO_LARGE = f"is Arrow that expands beyond the limit of {MAX_EXPANDED_BYTES >> 20} MB"
-_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False, ensure_alignment=pa.ipc.Alignment.DataTypeSpecific)
+_BINARY = {
+    pa.string(): pa.binary(),
+    pa.large_string(): pa.large_binary(),
+    pa.string_view(): pa.binary_view(),
+}
 _VIEWS = (pa.types.is_string_view, pa.types.is_binary_view)
 _TEXTS = (
     pa.types.is_string,
@@ -41,11 +47,18 @@ def open_table(payload: bytes) -> tuple[pa.Table, int]:
         size = sum(_written_size(chunk, 0) for column in table.columns for chunk in column.chunks)
         if size > MAX_EXPANDED_BYTES:
             raise Unreadable(_TOO_LARGE)
+        table = pa.Table.from_arrays(list(map(_as_bytes, table.columns)), table.column_names)
         table.validate(full=True)
-        table.schema.names  # noqa: B018 - raises if a name is not UTF-8
     except (pa.ArrowException, OSError, ValueError, IndexError, struct.error) as error:
         raise Unreadable(f"is not a valid Arrow stream: {str(error)[:120]}") from None
     return table, size
+
+
+def _as_bytes(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text is checked later, once for each distinct value, so that a bad one spoils only its row."""
+    if binary := _BINARY.get(column.type):
+        return pa.chunked_array([chunk.view(binary) for chunk in column.chunks], binary)
+    return column
 
 
 def _check_declared_sizes(payload: bytes) -> None:
@@ -57,7 +70,7 @@ def _check_declared_sizes(payload: bytes) -> None:
             declared += 1024 + _inflated_size(message)
         if declared > MAX_EXPANDED_BYTES:
             raise Unreadable(_TOO_LARGE)
-    if payload[source.tell() :].strip():
+    if source.read().strip():
         raise Unreadable("has more bytes after the end of its Arrow stream")
 
 
@@ -109,7 +122,7 @@ def _written_size(array: pa.Array, depth: int) -> int:
         return rows + sum(_written_size(array.field(at), depth + 1) for at in range(len(kind)))
     if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
         words = _written_size(array.dictionary, depth + 1)
-        uses = array.indices.drop_null().to_numpy()
+        uses = as_numpy(array.indices.drop_null())
         return rows + words + int(_lengths(array.dictionary)[uses].sum())
     raise Unreadable(f"has an Arrow column of type {str(kind)[:60]}, which is not supported")
 

@@ -12,7 +12,7 @@ from stream_bayes.events.entries import Entries
 from stream_bayes.events.mapping import Draft, drafts, filtered_out
 from stream_bayes.events.needs import Needs
 from stream_bayes.events.rejection import Rejection
-from stream_bayes.events.rows import Rows
+from stream_bayes.events.rows import Rows, reject_whole
 from stream_bayes.events.rules import check
 from stream_bayes.events.source import Source
 from stream_bayes.events.split import split
@@ -47,12 +47,10 @@ class Decoder:
     def decode(self, entries: Entries) -> Decoded:
         parts = split(entries, self.source)
         decoded = Decoded(received=len(parts.unreadable))
-        for index, reason in parts.unreadable.items():
-            rejection = Rejection(entries.ids[index], None, reason, entries.fields(index))
-            decoded.rejections.append(rejection)
+        decoded.rejections += reject_whole(entries, parts.unreadable)
         for messages in parts.groups:
             rows = Rows(entries, messages, self.now)
-            cells = messages.cells(rows.content, self.source.paths)
+            cells = rows.cells(self.source.paths)
             blank = cells.rows(cells.blank)
             filtered = filtered_out(cells, self.source) & ~cells.rows(cells.unreadable) & ~blank
             events, reasons = self._checked(cells, blank | filtered)

@@ -10,17 +10,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from stream_bayes.events.arrays import as_numpy
 from stream_bayes.events.limits import MAX_SECONDS_AHEAD
 from stream_bayes.events.paths import normal
 
 Indices = NDArray[np.int64]
-Column = list[bytes | None]
+_WIDEST_LAYOUT = 200
+_BULKY_BYTES, _MOST_BULKY = 4096, 10_000
 
 
 @dataclass(frozen=True)
 class Entries:
-    ids: list[bytes]
-    items: list[bytes]
+    ids: pl.Series
+    items: pl.Series
     """Every entry's field names and values, alternating."""
     widths: Indices
     """How many items each entry has."""
@@ -31,106 +33,120 @@ class Entries:
         both: list[Any] = reduce(iadd, rows, [])
         fields = both[1::2]
         widths = np.fromiter(map(len, fields), np.int64, len(fields))
-        return cls(both[::2], reduce(iadd, fields, []), widths)
-
-    def __len__(self) -> int:
-        return len(self.ids)
+        items: list[bytes] = reduce(iadd, fields, [])
+        # Small values are best packed while they are in the cache; batches are best not copied.
+        bulky = len(items) < _MOST_BULKY and sum(map(len, items)) > _BULKY_BYTES * len(fields)
+        packed = pl.Series(items, dtype=pl.Object if bulky else pl.Binary)
+        return cls(pl.Series(both[::2], dtype=pl.Binary), packed, widths)
 
     @classmethod
     def joined(cls, runs: Sequence[Self]) -> Self:
-        """All the runs as one. The first run's lists are taken over."""
+        items = [run.items for run in runs]
+        bulky = all(each.dtype == pl.Object for each in items)
         return cls(
-            reduce(iadd, (run.ids for run in runs)),
-            reduce(iadd, (run.items for run in runs)),
+            pl.concat([run.ids for run in runs]),
+            pl.concat(items if bulky else map(_packed, items)),
             np.concatenate([run.widths for run in runs]),
         )
 
-    def take(self, indices: Iterable[int]) -> Self:
-        return self.of((self.ids[index], self.fields(index)) for index in indices)
+    def __len__(self) -> int:
+        return len(self.widths)
+
+    @property
+    def last_id(self) -> str:
+        return str(self.ids[-1].decode())
+
+    def filter(self, keep: NDArray[np.bool_]) -> Self:
+        items = self.items.filter(np.repeat(keep, self.widths))
+        return type(self)(self.ids.filter(keep), items, self.widths[keep])
 
     def halves(self) -> tuple[Self, Self]:
         kind, cut = type(self), len(self) // 2
-        start = self._starts[cut]
+        start = int(self.widths[:cut].sum())
         return (
             kind(self.ids[:cut], self.items[:start], self.widths[:cut]),
             kind(self.ids[cut:], self.items[start:], self.widths[cut:]),
         )
 
-    def fields(self, index: int) -> list[bytes]:
-        return self.items[self._starts[index] : self._starts[index + 1]]
+    def rows(self, indices: Indices) -> list[tuple[bytes, list[bytes]]]:
+        """These entries as `of` takes them."""
+        widths = self.widths[indices]
+        ends = np.cumsum(widths)
+        shifts = np.repeat(np.cumsum(self.widths)[indices] - ends, widths)
+        items = self.items.gather(np.arange(len(shifts)) + shifts).to_list()
+        spans = zip(self.ids.gather(indices), (ends - widths).tolist(), ends.tolist(), strict=True)
+        return [(entry, items[start:end]) for entry, start, end in spans]
 
     @property
     def names(self) -> Iterable[str]:
         """The field names in use, in normal form."""
         return self._places.keys()
 
-    def columns(self, name: str) -> list[Column]:
-        """Each entry's value for a field. There is a second column if an entry repeats it."""
-        return [self._values_at(place) for place in self._places.get(name, [])]
+    def columns(self, name: str) -> list[pl.Series]:
+        """Each entry's value for a field. There are more columns if an entry repeats it."""
+        return [_packed(self._values_at(place)) for place in self._places.get(name, [])]
 
-    def column(self, name: str) -> Column | None:
-        places = self._places.get(name)
-        return self._values_at(places[0]) if places else None
+    def values(self, name: str) -> list[list[bytes | None]]:
+        """The same as lists, without copying large values."""
+        return [self._values_at(place).to_list() for place in self._places.get(name, [])]
 
     def arrivals(self, indices: Indices, now: int) -> Indices:
         """When these entries reached Redis, in microseconds."""
-        ids = self._id_column.gather(indices).cast(pl.String)
+        ids = self.ids.gather(indices).cast(pl.String)
         millis = ids.str.split_exact("-", 0).struct[0].cast(pl.UInt64).to_numpy()
         # A producer may choose ids that are no times at all.
         plausible = millis <= now // 1000 + MAX_SECONDS_AHEAD * 1000
         return np.where(plausible, millis.astype(np.int64) * 1000, now)
 
     @cached_property
-    def _id_column(self) -> pl.Series:
-        return pl.Series(self.ids, dtype=pl.Binary)
+    def _places(self) -> dict[str, list[int | Indices]]:
+        """Where in `items` each field's values are: an offset, if all entries have one layout."""
+        places: dict[str, list[int | Indices]] = {}
+        if layout := self._only_layout():
+            for number, name in enumerate(layout):
+                places.setdefault(_normal(name), []).append(2 * number + 1)
+        elif len(self):
+            spellings = _packed(self.items.gather_every(2)).rechunk().to_arrow().dictionary_encode()
+            codes: dict[str, int] = {}
+            known = [codes.setdefault(_normal(n), len(codes)) for n in spellings.dictionary.to_pylist()]
+            coded = np.array(known, np.min_scalar_type(len(codes)))[as_numpy(spellings.indices)]
+            order = np.argsort(coded, kind="stable") * 2 + 1
+            runs = np.split(order, np.cumsum(np.bincount(coded))[:-1])
+            places = {name: self._layers(run) for name, run in zip(codes, runs, strict=True)}
+        return places
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *np.cumsum(self.widths).tolist()]
-
-    @cached_property
-    def _objects(self) -> NDArray[np.object_]:
-        return np.array(self.items, dtype=object)
+    def _only_layout(self) -> list[bytes]:
+        width = int(self.widths.max(initial=0))
+        if width > _WIDEST_LAYOUT or (self.widths != width).any():
+            return []
+        names = (_packed(self.items.gather_every(width, at)) for at in range(0, width, 2))
+        same = all((column == column[:1]).all() for column in names)
+        return self.items[:width].to_list()[::2] if same else []
 
     @cached_property
     def _owners(self) -> Indices:
         return np.repeat(np.arange(len(self)), self.widths)
 
-    @cached_property
-    def _places(self) -> dict[str, list[slice] | list[Indices]]:
-        """Where in `items` each field's values are. Slices serve when all have one layout."""
-        width = int(self.widths[0]) if len(self) else 0
-        layout = list(enumerate(self.items[:width]))[::2]
-        if (self.widths == width).all() and all(
-            self.items[at::width].count(name) == len(self) for at, name in layout
-        ):
-            slices: dict[str, list[slice]] = {}
-            for at, name in layout:
-                slices.setdefault(_normal(name), []).append(slice(at + 1, None, width))
-            return dict(slices)
-        spellings = self.items[::2]
-        codes: dict[str, int] = {}
-        code_of = {name: codes.setdefault(_normal(name), len(codes)) for name in set(spellings)}
-        coded = np.fromiter(map(code_of.__getitem__, spellings), np.int32, len(spellings))
-        order = np.argsort(coded, kind="stable") * 2 + 1
-        runs = np.split(order, np.cumsum(np.bincount(coded))[:-1])
-        return {name: self._layers(run) for name, run in zip(codes, runs, strict=True)}
-
-    def _layers(self, places: Indices) -> list[Indices]:
+    def _layers(self, places: Indices) -> list[int | Indices]:
         """Each entry's first place, then any other that holds another value."""
         owners = self._owners[places]
         repeat = np.concatenate([[False], owners[1:] == owners[:-1]])
         if not repeat.any():
             return [places]
-        differs = self._objects[places] != self._objects[np.roll(places, 1)]
+        values = _packed(self.items.gather(places))
+        differs = values.ne_missing(values.shift()).to_numpy()
         return [places[~repeat], places[repeat & differs]]
 
-    def _values_at(self, place: slice | Indices) -> Column:
-        if isinstance(place, slice):
-            return self.items[place]  # type: ignore[return-value]
-        values = np.full(len(self), None, dtype=object)
-        values[self._owners[place]] = self._objects[place]
-        return values.tolist()  # type: ignore[no-any-return]
+    def _values_at(self, place: int | Indices) -> pl.Series:
+        if isinstance(place, int):
+            return self.items.gather_every(int(self.widths[0]), place)
+        chosen = np.full(len(self), -1)
+        chosen[self._owners[place]] = place
+        return self.items.gather(pl.Series(chosen).cast(pl.UInt32, strict=False))
+
+
+def _packed(items: pl.Series) -> pl.Series:
+    return pl.Series(items.to_list(), dtype=pl.Binary) if items.dtype == pl.Object else items
 
 
 def _normal(name: bytes) -> str:

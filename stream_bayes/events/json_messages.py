@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import msgspec
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from stream_bayes.events.cells import Cells, shown
@@ -14,6 +13,7 @@ from stream_bayes.events.entries import Indices
 from stream_bayes.events.json_text import elements, is_json, parse
 from stream_bayes.events.limits import Unreadable
 from stream_bayes.events.messages import Messages
+from stream_bayes.events.arrays import as_series
 from stream_bayes.events.paths import pick
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -62,15 +62,16 @@ class JsonLines(Messages):
         text = b"".join(parts)
         ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
         buffers = [None, pa.py_buffer(np.concatenate([[0], ends])), pa.py_buffer(text)]
-        lines = pl.Series("line", pa.Array.from_buffers(pa.large_binary(), len(ends), buffers))
+        lines = pa.Array.from_buffers(pa.large_binary(), len(ends), buffers)
         payload_ends = np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))
         sizes = np.diff(np.searchsorted(ends, payload_ends, side="right"), prepend=0)
-        return cls(lines.to_frame(), entries, sizes)
+        return cls([("", pa.chunked_array([lines]))], entries, sizes)
 
-    def cells(self, content: pl.DataFrame, paths: Collection[str]) -> Cells:
-        cells = Cells(content.height)
+    def cells(self, chosen: Indices | None, paths: Collection[str]) -> Cells:
+        lines = self._lines(chosen)
+        cells = Cells(len(lines))
         objects: list[Any] = []
-        for row, line in enumerate(content["line"].to_list()):
+        for row, line in enumerate(lines):
             try:
                 message = parse(line)
                 if type(message) is not dict:
@@ -85,7 +86,11 @@ class JsonLines(Messages):
         cells.add_objects(pick(objects, paths))
         return cells
 
-    def payloads(self, messages: Indices) -> list[bytes]:
-        lines = (line.strip() for line in self.content["line"].gather(messages).to_list())
+    def payloads(self, chosen: Indices) -> list[bytes]:
+        lines = (line.strip() for line in self._lines(chosen))
         # Alone, a line that is an array would be read as many messages.
         return [b"[%b]" % line if line.startswith(b"[") else line for line in lines]
+
+    def _lines(self, chosen: Indices | None) -> list[bytes]:
+        _, lines = self.columns[0]
+        return as_series(lines, chosen).to_list()

@@ -1,58 +1,55 @@
-"""Messages of one form, and the rule that identical messages are checked once."""
+"""Messages of one form, taken from any number of entries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
 
+from stream_bayes.events.arrays import as_arrow, as_series
 from stream_bayes.events.cells import Cells
 from stream_bayes.events.entries import Entries, Indices
 from stream_bayes.events.paths import below, descend, leads_to, pick
 
-_SAMPLE = 1000
-
 
 @dataclass
 class Messages(ABC):
-    content: pl.DataFrame
-    """A row for each message. Messages with equal rows mean the same."""
+    columns: list[tuple[str, pa.ChunkedArray]]
+    """All that is read from the messages. Two that are equal in every column mean the same."""
     entries: Indices
     """The entries that hold them."""
     sizes: Indices
     """How many messages each of those entries holds."""
 
+    def __len__(self) -> int:
+        return int(self.sizes.sum())
+
     @abstractmethod
-    def cells(self, content: pl.DataFrame, paths: Collection[str]) -> Cells:
-        """What some rows of `content` hold at each path."""
+    def cells(self, chosen: Indices | None, paths: Collection[str]) -> Cells:
+        """What these messages, or all of them, hold at each path."""
 
-    def payloads(self, messages: Indices) -> list[bytes]:
+    def payloads(self, chosen: Indices) -> list[bytes]:
         """For each of these messages, a payload that holds it alone. A flat entry has none."""
-        return [b""] * len(messages)
+        return []
 
-    def locate(self, messages: Indices) -> tuple[Indices, Indices]:
+    def locate(self, chosen: Indices) -> tuple[Indices, Indices]:
         """Each message's index into `entries`, and its place in that entry."""
-        if len(self.entries) == self.content.height:
-            return messages, np.zeros_like(messages)
+        if len(self.entries) == len(self):
+            return chosen, np.zeros_like(chosen)
         starts = np.cumsum(self.sizes) - self.sizes
-        holders = np.searchsorted(starts, messages, side="right") - 1
-        return holders, messages - starts[holders]
-
-    def worth_grouping(self) -> bool:
-        """Whether messages repeat. Those with an id or a time of their own seldom do."""
-        if self.content.height < _SAMPLE or any(kind.is_nested() for kind in self.content.dtypes):
-            return False
-        return self.content.head(_SAMPLE).n_unique() < 0.99 * _SAMPLE
+        holders = np.searchsorted(starts, chosen, side="right") - 1
+        return holders, chosen - starts[holders]
 
 
 class Table(Messages):
-    """Messages whose fields are columns, each called `<position> <field name>`."""
+    """Messages whose fields are the columns."""
 
-    def cells(self, content: pl.DataFrame, paths: Collection[str]) -> Cells:
-        cells = Cells(content.height)
-        for column in content:
-            name = column.name.partition(" ")[2]
+    def cells(self, chosen: Indices | None, paths: Collection[str]) -> Cells:
+        cells = Cells(len(self if chosen is None else chosen))
+        for name, values in self.columns:
+            column = as_series(values, chosen)
             if column.dtype.is_nested():
                 cells.add_objects(descend(name, column.to_list(), paths))
                 continue
@@ -63,24 +60,12 @@ class Table(Messages):
                 cells.add_objects((f"{name}.{path}", values) for path, values in found)
         return cells
 
-    @staticmethod
-    def frame(height: int, columns: Iterator[tuple[str, pl.Series]]) -> pl.DataFrame:
-        named = [column.alias(f"{at} {name}") for at, (name, column) in enumerate(columns)]
-        # A frame with no column would lose its height.
-        return pl.DataFrame(named or [pl.repeat(True, height, eager=True).alias("0 ")])
-
-
-class FlatEntries(Table):
-    """Entries that are one message each."""
-
     @classmethod
-    def of(cls, entries: Entries, chosen: Indices, paths: Collection[str]) -> "FlatEntries":
-        columns = (
-            (name, pl.Series(values, dtype=pl.Binary))
+    def of_flat(cls, entries: Entries, chosen: Indices, paths: Collection[str]) -> Self:
+        """Entries that are one message each."""
+        columns = [
+            (name, as_arrow(values if len(chosen) == len(entries) else values.gather(chosen)))
             for name in sorted(name for name in entries.names if leads_to(name, paths))
             for values in entries.columns(name)
-        )
-        content = cls.frame(len(entries), columns)
-        if len(chosen) < len(entries):
-            content = content[chosen]
-        return cls(content, chosen, np.ones_like(chosen))
+        ]
+        return cls(columns, chosen, np.ones_like(chosen))

@@ -1,8 +1,13 @@
 """Messages as rows, where one row may stand for many identical messages."""
 
+from collections.abc import Collection
+
 import numpy as np
 import polars as pl
 
+from stream_bayes.events.arrays import as_arrow
+from stream_bayes.events.cells import Cells
+from stream_bayes.events.grouping import Groups, group, worth_grouping
 from stream_bayes.events.entries import Entries, Indices
 from stream_bayes.events.messages import Messages
 from stream_bayes.events.rejection import Rejection
@@ -12,26 +17,32 @@ PERIOD_SECONDS = 300
 _PLACES_IN_ENTRY = 1 << 32
 
 
+def reject_whole(entries: Entries, reasons: dict[int, str]) -> list[Rejection]:
+    """Entries, by index, that count as one message each because they cannot be taken apart."""
+    rows = entries.rows(np.array(list(reasons))) if reasons else []
+    found = zip(rows, reasons.values(), strict=True)
+    return [Rejection(entry, None, reason, fields) for (entry, fields), reason in found]
+
+
 class Rows:
     def __init__(self, entries: Entries, messages: Messages, now: int) -> None:
         self._entries, self._messages, self._now = entries, messages, now
-        self.content = messages.content
-        self._first = self._last = np.arange(self.content.height)
-        self.repeats = np.ones_like(self._first)
-        self._keys: pl.DataFrame | None = None
-        if messages.worth_grouping():
-            self._group()
+        self._groups = self._group()
+        self.repeats = self._groups.sizes if self._groups else np.ones(len(messages), np.int64)
+
+    def cells(self, paths: Collection[str]) -> Cells:
+        return self._messages.cells(self._groups.first if self._groups else None, paths)
 
     def timed(self, events: pl.DataFrame) -> pl.DataFrame:
         """Events with `repeats`, `order`, `first` and `last` in place of `row` and `ts`."""
         row = events["row"].to_numpy()
-        holders, places = self._messages.locate(self._first[row])
+        holders, places = self._messages.locate(self._groups.first[row] if self._groups else row)
         if "ts" in events.columns and not events["ts"].has_nulls():
             first = last = events["ts"]
         else:
             first = last = self._times(events, holders)
-            if self._keys is not None:
-                last = self._times(events, self._messages.locate(self._last[row])[0])
+            if self._groups:
+                last = self._times(events, self._messages.locate(self._groups.last[row])[0])
         order = self._messages.entries[holders] * _PLACES_IN_ENTRY + places
         added = {"repeats": self.repeats[row], "order": order, "first": first, "last": last}
         kept = [column for column in events if column.name not in ("row", "ts")]
@@ -43,45 +54,38 @@ class Rows:
             return []
         rows, messages = self._expand(np.sort(np.fromiter(reasons, np.int64)))
         holders, places = self._messages.locate(messages)
-        indices = self._messages.entries[holders].tolist()
-        batched = (self._messages.sizes[holders] > 1).tolist()
-        payloads = self._messages.payloads(messages)
-        entries, name = self._entries, payload_field.encode()
-        return [
-            Rejection(entries.ids[index], place + 1, reasons[row], [name, payload])
-            if in_batch
-            else Rejection(entries.ids[index], None, reasons[row], entries.fields(index))
-            for row, index, place, in_batch, payload in zip(
-                rows.tolist(), indices, places.tolist(), batched, payloads, strict=True
-            )
-        ]
+        indices, batched = self._messages.entries[holders], self._messages.sizes[holders] > 1
+        whole = iter(self._entries.rows(indices[~batched]))
+        ids = iter(self._entries.ids.gather(indices[batched]))
+        payloads = iter(self._messages.payloads(messages[batched]) if batched.any() else ())
+        name = payload_field.encode()
+        rejections = []
+        for row, place, in_batch in zip(rows.tolist(), places.tolist(), batched, strict=True):
+            entry, fields = (next(ids), [name, next(payloads)]) if in_batch else next(whole)
+            rejections.append(Rejection(entry, place + 1 if in_batch else None, reasons[row], fields))
+        return rejections
 
-    def _group(self) -> None:
-        keys, holders = self.content, self._messages.entries
+    def _group(self) -> Groups | None:
+        columns = [column for _, column in self._messages.columns]
+        if not worth_grouping(columns):
+            return None
+        holders = self._messages.entries
         # Entries are in order of time, so the two ends tell whether one period holds them all.
         start, end = self._periods(holders[[0, -1]])
         if start != end:
-            keys = keys.with_columns(period=np.repeat(self._periods(holders), self._messages.sizes))
-        message = pl.col("message")
-        self._keys = keys
-        self._groups = (
-            keys.with_row_index("message")
-            .group_by(keys.columns)
-            .agg(first=message.min(), last=message.max(), repeats=pl.len())
-        )
-        self.content = self._groups.select(self.content.columns)
-        self._first, self._last, self.repeats = (
-            self._groups[name].to_numpy().astype(np.int64) for name in ("first", "last", "repeats")
-        )
+            periods = np.repeat(self._periods(holders), self._messages.sizes)
+            columns.append(as_arrow(periods))
+        return group(columns)
 
     def _expand(self, rows: Indices) -> tuple[Indices, Indices]:
         """The row and the number of each message in these rows."""
-        if self._keys is None:
+        if not self._groups:
             return rows, rows
-        chosen = self._groups[rows].with_columns(row=rows)
-        numbered = self._keys.with_row_index("message")
-        found = numbered.join(chosen, self._keys.columns, nulls_equal=True).sort("message")
-        return found["row"].to_numpy(), found["message"].to_numpy().astype(np.int64)
+        codes = self._groups.codes
+        row_of_code = np.full(codes.max() + 1, -1)
+        row_of_code[codes[self._groups.first[rows]]] = rows
+        messages = np.flatnonzero(row_of_code[codes] >= 0)
+        return row_of_code[codes[messages]], messages
 
     def _periods(self, indices: Indices) -> Indices:
         return self._entries.arrivals(indices, self._now) // (PERIOD_SECONDS * 1_000_000)

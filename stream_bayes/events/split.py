@@ -16,7 +16,7 @@ from stream_bayes.events.limits import (
     TooMuch,
     Unreadable,
 )
-from stream_bayes.events.messages import FlatEntries, Messages
+from stream_bayes.events.messages import Messages, Table
 from stream_bayes.events.source import Source
 
 _MOST_MESSAGES = 2 * MAX_ENTRY_MESSAGES
@@ -31,7 +31,7 @@ class Split:
 
 def split(entries: Entries, source: Source) -> Split:
     result = Split()
-    payloads, *others = entries.columns(source.payload) or [[]]
+    payloads, *others = entries.values(source.payload) or [[]]
     for other in others:
         for index, (one, two) in enumerate(zip(payloads, other, strict=True)):
             if two is not None and one != two:
@@ -47,9 +47,9 @@ def split(entries: Entries, source: Source) -> Split:
             except Unreadable as error:
                 result.unreadable[index] = f"{source.payload} {error}"
     if flat.any():
-        result.groups.append(FlatEntries.of(entries, np.flatnonzero(flat), source.paths))
+        result.groups.append(Table.of_flat(entries, np.flatnonzero(flat), source.paths))
     result.groups += sorter.groups()
-    if len(entries) > 1 and sum(group.content.height for group in result.groups) > _MOST_MESSAGES:
+    if len(entries) > 1 and sum(map(len, result.groups)) > _MOST_MESSAGES:
         raise TooMuch
     return result
 

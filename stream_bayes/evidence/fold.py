@@ -49,15 +49,17 @@ def fold(entries: Entries, decoder: Decoder, seen: Seen, *, check_tokens: bool =
 
 
 def _drop_resends(entries: Entries, name: str, seen: Seen) -> tuple[Entries, Entries | None, Marks]:
-    tokens = entries.column(name) or []
-    carriers = np.array([at for at, token in enumerate(tokens) if token and not token.isspace()])
-    hashes = hash_bytes([tokens[at] for at in carriers.tolist()])
+    tokens = next(iter(entries.columns(name)), None)
+    if tokens is None:
+        return entries, None, marks(hash_bytes([]))
+    carries = (tokens.bin.size() > 0).fill_null(False).to_numpy()
+    hashes = hash_bytes(tokens.filter(carries).to_list())
     fresh = seen.sets["tokens"].fresh(hashes)
     if fresh.all():
         return entries, None, marks(hashes)
-    resent = carriers[~fresh]
-    others = np.delete(np.arange(len(entries)), resent)
-    return entries.take(others.tolist()), entries.take(resent.tolist()), marks(hashes[fresh])
+    resent = carries.copy()
+    resent[carries] = ~fresh
+    return entries.filter(~resent), entries.filter(resent), marks(hashes[fresh])
 
 
 def _with_defaults(events: pl.DataFrame, wide: bool) -> pl.DataFrame:

@@ -19,14 +19,7 @@ class Summaries:
     campaigns: list[str]
     variants: list[str]
     fields: pl.DataFrame
-    """A row for each arm above. A field that does not apply is null."""
-
-    def lines(self) -> list[str]:
-        """A line for each arm, with tabs between its values. No value holds a tab or a newline."""
-        text = self.fields.write_csv(
-            include_header=False, separator="\t", quote_style="never", float_scientific=False
-        )
-        return text.split("\n")[:-1]
+    """A row for each arm above. The mean comes first, and what does not apply is null."""
 
 
 def summarise(metric: Metric, arms: Arms, covered: NDArray[np.bool_]) -> Summaries:
@@ -40,11 +33,12 @@ def summarise(metric: Metric, arms: Arms, covered: NDArray[np.bool_]) -> Summari
     numbers |= {"ci_low": low, "ci_high": high, "ci_level": np.full(count, metric.level), **own}
     numbers["updated_at"] = np.full(count, round(arms.now, 6))
     numbers["last_event_at"] = arms.latest(metric.events)[covered]
-    columns = [pl.Series("model", [metric.model] * count, pl.String)]
+    columns = []
     for name, values in numbers.items():
         columns.append(
             pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
         )
+    columns.append(pl.Series("model", [metric.model]).new_from_index(0, count))
     if flags := {name: raised[covered] for name, raised in update.flags.items() if raised.any()}:
         columns.append(_flags(flags))
     if len(arms) > arms.campaign_count:

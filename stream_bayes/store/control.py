@@ -29,9 +29,9 @@ def issue(link: Link, keys: Keys, command: Command) -> None:
     )
 
 
-def parse(text: bytes | None) -> Command | None:
+def parse(text: bytes) -> Command | None:
     try:
-        command: Command = msgspec.json.decode(text or b"", type=Command)
+        command: Command = msgspec.json.decode(text, type=Command)
     except msgspec.DecodeError:
         return None
     return command

@@ -4,11 +4,14 @@ redis-py would send a command again after a lost reply, decode replies as the us
 reshape them one entry at a time. Here each command is sent once and replies are plain bytes.
 """
 
+import socket
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
+from secrets import token_hex
 from typing import Any, Self
 
+from redis import ConnectionError as RedisConnectionError
 from redis import Redis
 
 Argument = bytes | str | int | float
@@ -31,6 +34,7 @@ class Link:
         self._connection: Any = self._pool.get_connection()
         self._timeout = self._connection.socket_timeout or _DEFAULT_TIMEOUT
         self._awaited = 0
+        self._buffer, self._end = bytearray(), b""
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +61,36 @@ class Link:
         )
         self._awaited -= 1
         return reply
+
+    @property
+    def has_socket(self) -> bool:
+        """False for fakeredis, whose replies never are bytes."""
+        return isinstance(getattr(self._connection, "_sock", None), socket.socket)
+
+    def send_for_bytes(self, commands: Iterable[Sequence[Argument]]) -> None:
+        """Send commands for `receive_bytes`. No other reply may be awaited."""
+        marker = token_hex(16)
+        self._end = f"$32\r\n{marker}\r\n".encode()
+        for command in (*commands, ("PING", marker)):
+            self.send(*command)
+
+    def receive_bytes(self) -> memoryview:
+        """Their replies, unparsed, in a buffer that the next call overwrites."""
+        source: socket.socket = self._connection._sock
+        size, usual_timeout = 0, source.gettimeout()
+        try:
+            source.settimeout(self._timeout)
+            while not self._buffer.endswith(self._end, 0, size):
+                if size == len(self._buffer):
+                    self._buffer = self._buffer + bytes(max(size, 1 << 20))
+                if not (received := source.recv_into(memoryview(self._buffer)[size:])):
+                    raise ConnectionResetError("Connection closed by server")
+                size += received
+            source.settimeout(usual_timeout)
+        except OSError as error:
+            raise RedisConnectionError(str(error)) from error
+        self._awaited = 0
+        return memoryview(self._buffer)[: size - len(self._end)]
 
     def call(self, *command: Argument) -> Any:
         self.send(*command)

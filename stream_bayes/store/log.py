@@ -45,9 +45,8 @@ def read_positions(lease: Lease, stream: str) -> Iterator[tuple[int, dict[str, b
     with lease.link.sibling() as link:
         reader = Reader(link, {stream: "0-0"})
         while entries := reader.read().get(stream):
-            for index, entry in enumerate(entries.ids):
+            for entry, items in entries.rows(np.arange(len(entries))):
                 lease.keep()
-                items = entries.fields(index)
                 names = map(bytes.decode, items[::2])
                 yield entry_order(entry.decode())[0], dict(zip(names, items[1::2], strict=True))
 

@@ -1,74 +1,88 @@
 """Reading streams by cursor, in calls that never hold Redis for long."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+
+import numpy as np
 
 from stream_bayes.events.entries import Entries
-from stream_bayes.store.link import Argument, Link
+from stream_bayes.store.link import Argument, Link, script
+from stream_bayes.store.pages import Page, ParsedPage, read_page
 
 _CALL_BYTES, _CALL_ENTRIES = 4 << 20, 10_000
-_BATCH_BYTES, _BATCH_ENTRIES = 32 << 20, 100_000
-_FIRST_COUNT, _UNCHECKED_COUNT = 8, 32
-_SIZE_SAMPLES = 128
+_BATCH_BYTES, _BATCH_ENTRIES = 32 << 20, 150_000
+_FEWEST, _MOST_UNCHECKED = 8, 32
+_FEWEST_RAW = 1024
 
 
 class Reader:
     """Runs ahead of the commits, so it is thrown away whenever the cursors are reloaded."""
 
     def __init__(self, link: Link, cursors: dict[str, str]) -> None:
-        self._link = link
-        self._cursors = {stream.encode(): entry.encode() for stream, entry in cursors.items()}
-        self._count = _FIRST_COUNT
+        self._link, self._cursors = link, dict(cursors)
+        self._counts = dict.fromkeys(cursors, _FEWEST)
+        # Once glibc has freed a block this large it keeps its heap between pages, where otherwise
+        # it would hand the memory back after each and fault it in again. None of it is touched.
+        np.empty(31 << 20, np.uint8)
         self.behind = False
-        """Whether the last read left entries waiting. If so, the next call is on its way."""
+        """Whether the last read left entries waiting."""
 
     def read(self, wait: float = 0) -> dict[str, Entries]:
         """A batch of entries for each stream that has any, after waiting up to `wait` seconds."""
-        runs: dict[bytes, list[Entries]] = {}
-        size = count = 0
-        if not self.behind:
-            self._ask(wait)
-        with _no_garbage_collection():
-            while size < _BATCH_BYTES and count < _BATCH_ENTRIES:
-                reply = dict(self._link.receive(wait) or ())
-                size += self._advance(reply)
-                if self.behind:
-                    self._ask(0)
-                for stream, rows in reply.items():
-                    runs.setdefault(stream, []).append(Entries.of(rows))
-                    count += len(rows)
-                    rows.clear()
-                if not self.behind:
-                    break
-        return {stream.decode(): Entries.joined(each) for stream, each in runs.items()}
-
-    def _advance(self, reply: dict[bytes, list[Any]]) -> int:
-        """Move past a reply and choose the size of the next. Returns about how large it was."""
-        most = max(map(len, reply.values()), default=0)
-        self.behind = most >= self._count
-        entry_bytes = {stream: _entry_size(rows) for stream, rows in reply.items() if rows}
-        for stream in entry_bytes:
-            self._cursors[stream] = reply[stream][-1][0]
-        wanted = max(4 * most if self.behind else 2 * most, _FIRST_COUNT)
-        room = _CALL_BYTES // (sum(entry_bytes.values()) or 1)
-        self._count = max(min(wanted, room, _CALL_ENTRIES // max(len(reply), 1)), 1)
-        return sum(each * len(reply[stream]) for stream, each in entry_bytes.items())
-
-    def _ask(self, wait: float) -> None:
-        streams, cursors = list(self._cursors), list(self._cursors.values())
-        if self._count > _UNCHECKED_COUNT:
-            # A count that suits plain entries would fetch gigabytes if batches came next.
-            largest = self._link.run("peek", [stream.decode() for stream in streams], cursors)
-            self._count = max(min(self._count, 2 * _CALL_BYTES // max(largest, 1)), 1)
+        count = min(*self._counts.values(), _FEWEST)
         block: list[Argument] = ["BLOCK", max(round(wait * 1000), 1)] if wait > 0 else []
-        self._link.send("XREAD", "COUNT", self._count, *block, "STREAMS", *streams, *cursors)
+        streams = [*self._cursors, *self._cursors.values()]
+        self._link.send("XREAD", "COUNT", count, *block, "STREAMS", *streams)
+        reply = dict(self._link.receive(wait) or ())
+        self.behind = False
+        with _no_garbage_collection():
+            return {
+                name.decode(): self._catch_up(name.decode(), ParsedPage(rows), count, len(reply))
+                for name, rows in reply.items()
+                if rows
+            }
+
+    def _catch_up(self, stream: str, page: Page, asked: int, sharers: int) -> Entries:
+        """Read on from a first page. Redis builds each page while the one before is unpacked."""
+        runs: list[Entries] = []
+        size = count = 0
+        while page.count:
+            size, count = size + page.size, count + page.count
+            more = page.count >= asked
+            asked = self._counts[stream] = _next_count(page, self._counts[stream], bool(runs))
+            full = size * sharers >= _BATCH_BYTES or count * sharers >= _BATCH_ENTRIES
+            receive = self._ask(stream, page.last_id, asked) if more and not full else None
+            runs.append(page.entries())
+            self._cursors[stream] = runs[-1].last_id
+            if receive is None:
+                self.behind |= more
+                break
+            guessed, page = page.last_id, receive()
+            if guessed != self._cursors[stream]:
+                page = self._ask(stream, self._cursors[stream], asked)()
+        if not self.behind:
+            # What comes next may be nothing like what came last.
+            self._counts[stream] = min(self._counts[stream], _MOST_UNCHECKED)
+        return Entries.joined(runs)
+
+    def _ask(self, stream: str, after: str, count: int) -> Callable[[], Page]:
+        link = self._link
+        commands: list[tuple[Argument, ...]] = [("XRANGE", stream, f"({after}", "+", "COUNT", count)]
+        # A count that suits plain entries would fetch gigabytes if batches came next.
+        if 4 * count > _MOST_UNCHECKED:
+            commands.append(("EVAL", script("peek"), 1, stream, after))
+        if count >= _FEWEST_RAW and link.has_socket:
+            link.send_for_bytes(commands)
+            return lambda: read_page(link.receive_bytes())
+        for command in commands:
+            link.send(*command)
+        return lambda: ParsedPage(*(link.receive() for _ in commands))
 
 
-def _entry_size(rows: list[Any]) -> int:
-    sample = rows[:: max(len(rows) // _SIZE_SAMPLES, 1)]
-    return sum(sum(map(len, fields)) + 8 * len(fields) for _, fields in sample) // len(sample)
+def _next_count(page: Page, present: int, grow: bool) -> int:
+    entry_bytes = max(page.size // page.count, page.largest_ahead // 2, 1)
+    return max(min(4 * present if grow else present, _CALL_BYTES // entry_bytes, _CALL_ENTRIES), 1)
 
 
 @contextmanager
