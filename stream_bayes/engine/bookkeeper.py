@@ -117,14 +117,7 @@ class Bookkeeper:
             keep_rejected_from="" if taken else f"{millis}-{sequence + 1}",
         )
 
-    def _settle(
-        self,
-        stream: str,
-        entries: Entries,
-        advance: Advance,
-        *,
-        replaying: bool
-    ) -> None:
+    def _settle(self, stream: str, entries: Entries, advance: Advance, *, replaying: bool) -> None:
         prepared = self._helper.compute(self._prepare, stream, entries, replaying=replaying)
         if prepared is None:
             for half in entries.halves():
@@ -151,7 +144,9 @@ class Bookkeeper:
             # Whatever is wrong with it, one entry must not stop the stream.
             log.exception("entry %s of %s could not be read", entries.last_id, stream)
             reason = f"the entry could not be read: {type(error).__name__}"
-            change = Change(Ledger(received=1, rejected=1), rejections=reject_whole(entries, {0: reason}))
+            change = Change(
+                Ledger(received=1, rejected=1), rejections=reject_whole(entries, {0: reason})
+            )
         commit, record = _as_commit(change, self.progress, stream, int(now))
         return None if commit.size > _COMMIT_BYTES and len(entries) > 1 else (commit, record)
 

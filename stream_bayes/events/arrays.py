@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute  # noqa: F401 - or the first batch would wait for it
+import pyarrow.compute
 from numpy.typing import NDArray
 
 

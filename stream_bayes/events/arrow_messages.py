@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from stream_bayes.events.arrays import as_arrow, as_series
 from stream_bayes.events.cells import as_text
 from stream_bayes.events.entries import Indices
 from stream_bayes.events.messages import Table
-from stream_bayes.events.arrays import as_arrow, as_series
 from stream_bayes.events.paths import leads_to, normal
 
 
@@ -36,7 +36,9 @@ class ArrowRows(Table):
         for name, column in zip(self.table.column_names, self.table.columns, strict=True):
             series = as_series(_plain_column(column), chosen)
             plain = not series.dtype.is_nested() and series.dtype != pl.Binary
-            for row, value in zip(rows, (as_text(series) if plain else series).to_list(), strict=True):
+            for row, value in zip(
+                rows, (as_text(series) if plain else series).to_list(), strict=True
+            ):
                 row[name] = value
         # Bytes that are not UTF-8 are kept as they came.
         texts = (json.dumps(row, ensure_ascii=False, default=_plain_value) for row in rows)
@@ -47,7 +49,9 @@ def _plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if not pa.types.is_dictionary(column.type):
         return column
     # As a Categorical its words would stay in a table that Polars shares across the process.
-    parts = (pl.Series(chunk.dictionary).gather(pl.Series(chunk.indices)) for chunk in column.chunks)
+    parts = (
+        pl.Series(chunk.dictionary).gather(pl.Series(chunk.indices)) for chunk in column.chunks
+    )
     return as_arrow(pl.concat(parts))
 
 

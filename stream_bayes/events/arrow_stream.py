@@ -17,7 +17,9 @@ from stream_bayes.events.limits import (
 STREAM_MARK = b"\xff\xff\xff\xff"
 FILE_MARK = b"ARROW1"
 _TOO_LARGE = f"is Arrow that expands beyond the limit of {MAX_EXPANDED_BYTES >> 20} MB"
-_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False, ensure_alignment=pa.ipc.Alignment.DataTypeSpecific)
+_OPTIONS = pa.ipc.IpcReadOptions(
+    use_threads=False, ensure_alignment=pa.ipc.Alignment.DataTypeSpecific
+)
 _BINARY = {
     pa.string(): pa.binary(),
     pa.large_string(): pa.large_binary(),
@@ -55,7 +57,7 @@ def open_table(payload: bytes) -> tuple[pa.Table, int]:
 
 
 def _as_bytes(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text is checked later, once for each distinct value, so that a bad one spoils only its row."""
+    """Text is checked later, value by value, so that a bad one spoils only its row."""
     if binary := _BINARY.get(column.type):
         return pa.chunked_array([chunk.view(binary) for chunk in column.chunks], binary)
     return column

@@ -67,6 +67,22 @@ class Cells:
         self.values[path] = column
         return None
 
+    def stack(self, parts: "list[Cells]") -> None:
+        """Take the rows of each part in turn. All their values are text."""
+        start = 0
+        for part in parts:
+            self.blank += [start + row for row in part.blank]
+            self.unreadable |= {start + row: why for row, why in part.unreadable.items()}
+            for path, faults in part.faults.items():
+                self.faults.setdefault(path, {}).update(
+                    {start + row: f for row, f in faults.items()}
+                )
+            start += part.height
+        absent = pl.Series(dtype=pl.String)
+        for path in {path for part in parts for path in part.values}:
+            columns = (part.values.get(path, absent.clear(part.height)) for part in parts)
+            self.values[path] = pl.concat(columns, rechunk=True)
+
     def rows(self, numbers: Iterable[int]) -> NDArray[np.bool_]:
         mask = np.zeros(self.height, dtype=bool)
         mask[list(numbers)] = True

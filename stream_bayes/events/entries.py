@@ -108,7 +108,9 @@ class Entries:
         elif len(self):
             spellings = _packed(self.items.gather_every(2)).rechunk().to_arrow().dictionary_encode()
             codes: dict[str, int] = {}
-            known = [codes.setdefault(_normal(n), len(codes)) for n in spellings.dictionary.to_pylist()]
+            known = [
+                codes.setdefault(_normal(n), len(codes)) for n in spellings.dictionary.to_pylist()
+            ]
             coded = np.array(known, np.min_scalar_type(len(codes)))[as_numpy(spellings.indices)]
             order = np.argsort(coded, kind="stable") * 2 + 1
             runs = np.split(order, np.cumsum(np.bincount(coded))[:-1])

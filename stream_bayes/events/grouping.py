@@ -1,9 +1,10 @@
 """Finding identical messages, so that each kind is parsed and checked only once."""
 
-from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from stream_bayes.events.arrays import as_arrow, as_series
@@ -11,6 +12,7 @@ from stream_bayes.events.entries import Indices
 
 _SAMPLE = 1000
 _BLOCK = 1 << 15
+_FEWEST_IN_PARALLEL = 250_000
 
 
 class Groups(NamedTuple):
@@ -20,6 +22,16 @@ class Groups(NamedTuple):
     """For each group, its first message."""
     last: Indices
     sizes: Indices
+    columns: list[pl.Series]
+    """Each group's values."""
+
+
+class _Encoded(NamedTuple):
+    codes: np.ndarray
+    words: pa.Array
+
+    def decode(self, messages: Indices) -> pl.Series:
+        return as_series(self.words, self.codes[messages])
 
 
 def worth_grouping(columns: list[pa.ChunkedArray]) -> bool:
@@ -28,18 +40,23 @@ def worth_grouping(columns: list[pa.ChunkedArray]) -> bool:
         return False
     if any(pa.types.is_nested(column.type) for column in columns):
         return False
-    return len(group(column[:_SAMPLE] for column in columns).sizes) < 0.99 * _SAMPLE
+    return len(group([column[:_SAMPLE] for column in columns]).sizes) < 0.99 * _SAMPLE
 
 
-def group(columns: Iterable[pa.ChunkedArray]) -> Groups:
-    encoded = map(_encode, columns)
-    codes, kinds = next(encoded)
-    for own, own_kinds in encoded:
-        kinds *= own_kinds
-        codes = np.multiply(codes, own_kinds, dtype=np.int32 if kinds < 1 << 31 else np.int64)
-        codes += own
+def group(columns: list[pa.ChunkedArray]) -> Groups:
+    with ThreadPoolExecutor(4) as threads:
+        each = threads.map if len(columns[0]) >= _FEWEST_IN_PARALLEL else map
+        encoded = list(each(_encode, columns))
+    codes, kinds = encoded[0].codes, len(encoded[0].words)
+    for column in encoded[1:]:
+        kinds *= len(column.words)
+        codes = np.multiply(
+            codes, len(column.words), dtype=np.int32 if kinds < 1 << 31 else np.int64
+        )
+        codes += column.codes
         if kinds > len(codes):
-            codes, kinds = _encode(as_arrow(codes))
+            codes, words = _encode(as_arrow(codes))
+            kinds = len(words)
     sizes, last = np.zeros(kinds, np.int64), np.zeros(kinds, np.int64)
     first = np.full(kinds, len(codes))
     # In blocks, so that what NumPy allocates stays in the cache.
@@ -51,15 +68,17 @@ def group(columns: Iterable[pa.ChunkedArray]) -> Groups:
         np.maximum.at(last, block, numbers)
     used = np.flatnonzero(sizes)
     used = used[np.argsort(first[used])]
-    return Groups(codes, first[used], last[used], sizes[used])
+    first = first[used]
+    return Groups(codes, first, last[used], sizes[used], [each.decode(first) for each in encoded])
 
 
-def _encode(column: pa.ChunkedArray) -> tuple[np.ndarray, int]:
-    if column.null_count == len(column):
-        return np.zeros(len(column), np.int32), 1
+def _encode(column: pa.ChunkedArray) -> _Encoded:
     chunks = column.dictionary_encode().chunks
-    kinds = len(chunks[-1].dictionary)
+    words = chunks[-1].dictionary
     codes = as_series(pa.concat_arrays([chunk.indices for chunk in chunks]))
     if codes.has_nulls():
-        return codes.fill_null(kinds).to_numpy(), kinds + 1
-    return codes.to_numpy(), kinds
+        codes, words = (
+            codes.fill_null(len(words)),
+            pa.concat_arrays([words, pa.nulls(1, words.type)]),
+        )
+    return _Encoded(codes.to_numpy(), words)

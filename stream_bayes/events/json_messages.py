@@ -2,21 +2,23 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
+from stream_bayes.events.arrays import as_series
 from stream_bayes.events.cells import Cells, shown
 from stream_bayes.events.entries import Indices
-from stream_bayes.events.json_text import elements, is_json, parse
+from stream_bayes.events.json_text import elements, is_json, parse, parse_each
 from stream_bayes.events.limits import Unreadable
 from stream_bayes.events.messages import Messages
-from stream_bayes.events.arrays import as_series
 from stream_bayes.events.paths import pick
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_LINES_AT_ONCE = 4096
 
 
 def as_lines(payload: bytes, items: str | None) -> bytes:
@@ -67,30 +69,29 @@ class JsonLines(Messages):
         sizes = np.diff(np.searchsorted(ends, payload_ends, side="right"), prepend=0)
         return cls([("", pa.chunked_array([lines]))], entries, sizes)
 
-    def cells(self, chosen: Indices | None, paths: Collection[str]) -> Cells:
-        lines = self._lines(chosen)
-        cells = Cells(len(lines))
-        objects: list[Any] = []
-        for row, line in enumerate(lines):
-            try:
-                message = parse(line)
-                if type(message) is not dict:
-                    raise Unreadable(f"is {shown(message)}; it must be a JSON object")
-            except Unreadable as error:
-                message = {}
-                if line.isspace():
-                    cells.blank.append(row)
-                else:
-                    cells.unreadable[row] = f"the message {error}"
-            objects.append(message)
-        cells.add_objects(pick(objects, paths))
-        return cells
+    def fill(self, cells: Cells, columns: list[pl.Series], paths: Collection[str]) -> None:
+        # A few thousand at a time, so that the parsed objects stay in the cache.
+        starts = range(0, cells.height, _LINES_AT_ONCE)
+        parts = (columns[0].slice(start, _LINES_AT_ONCE).to_list() for start in starts)
+        cells.stack([_cells(lines, paths) for lines in parts])
 
     def payloads(self, chosen: Indices) -> list[bytes]:
-        lines = (line.strip() for line in self._lines(chosen))
+        lines = (line.strip() for line in as_series(self.columns[0][1], chosen).to_list())
         # Alone, a line that is an array would be read as many messages.
         return [b"[%b]" % line if line.startswith(b"[") else line for line in lines]
 
-    def _lines(self, chosen: Indices | None) -> list[bytes]:
-        _, lines = self.columns[0]
-        return as_series(lines, chosen).to_list()
+
+def _cells(lines: list[bytes], paths: Collection[str]) -> Cells:
+    cells, messages = Cells(len(lines)), parse_each(lines)
+    for row in [row for row, message in enumerate(messages) if type(message) is not dict]:
+        if lines[row].isspace():
+            cells.blank.append(row)
+        elif isinstance(messages[row], Unreadable):
+            cells.unreadable[row] = f"the message {messages[row]}"
+        else:
+            cells.unreadable[row] = (
+                f"the message is {shown(messages[row])}; it must be a JSON object"
+            )
+        messages[row] = {}
+    cells.add_objects(pick(messages, paths))
+    return cells

@@ -1,6 +1,7 @@
 """JSON as events need it: numbers keep their digits, and one bad element spoils no other."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -19,7 +20,7 @@ _LAST_FIELD = re.compile(rb'"([^"\\]{1,64})"\s*:\s*([^,}\]]{0,40})')
 
 
 def parse(text: bytes) -> Any:
-    if len(text) > MAX_NESTING and _too_deep(text):
+    if len(text) > 2 * MAX_NESTING and _too_deep(text):
         raise Unreadable(f"is nested more than {MAX_NESTING} levels deep")
     try:
         return _decode(text)
@@ -27,12 +28,27 @@ def parse(text: bytes) -> Any:
         raise Unreadable(_why(text, error)) from None
 
 
-def is_json(text: bytes) -> bool:
+def parse_each(texts: list[bytes]) -> list[Any]:
+    """Each text's value, or else an `Unreadable`."""
+    joined = b"".join(texts)
+    if joined.count(b"{") + joined.count(b"[") < len(texts) + MAX_NESTING:
+        with suppress(*_FAILURES):
+            values = list(map(_decode, texts))
+            # Each has then used up one of those brackets, which leaves too few to nest deeply.
+            if set(map(type, values)) == {dict}:
+                return values
+    return list(map(_parse_or_fail, texts))
+
+
+def _parse_or_fail(text: bytes) -> Any:
     try:
-        parse(text)
-    except Unreadable:
-        return False
-    return True
+        return parse(text)
+    except Unreadable as error:
+        return error.with_traceback(None)
+
+
+def is_json(text: bytes) -> bool:
+    return not isinstance(_parse_or_fail(text), Unreadable)
 
 
 def elements(array: bytes) -> list[bytes]:

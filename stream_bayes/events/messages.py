@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
-from stream_bayes.events.arrays import as_arrow, as_series
+from stream_bayes.events.arrays import as_arrow
 from stream_bayes.events.cells import Cells
 from stream_bayes.events.entries import Entries, Indices
 from stream_bayes.events.paths import below, descend, leads_to, pick
@@ -27,8 +28,8 @@ class Messages(ABC):
         return int(self.sizes.sum())
 
     @abstractmethod
-    def cells(self, chosen: Indices | None, paths: Collection[str]) -> Cells:
-        """What these messages, or all of them, hold at each path."""
+    def fill(self, cells: Cells, columns: list[pl.Series], paths: Collection[str]) -> None:
+        """Add what some rows of `columns` hold at each path."""
 
     def payloads(self, chosen: Indices) -> list[bytes]:
         """For each of these messages, a payload that holds it alone. A flat entry has none."""
@@ -46,10 +47,8 @@ class Messages(ABC):
 class Table(Messages):
     """Messages whose fields are the columns."""
 
-    def cells(self, chosen: Indices | None, paths: Collection[str]) -> Cells:
-        cells = Cells(len(self if chosen is None else chosen))
-        for name, values in self.columns:
-            column = as_series(values, chosen)
+    def fill(self, cells: Cells, columns: list[pl.Series], paths: Collection[str]) -> None:
+        for (name, _), column in zip(self.columns, columns, strict=True):
             if column.dtype.is_nested():
                 cells.add_objects(descend(name, column.to_list(), paths))
                 continue
@@ -58,7 +57,6 @@ class Table(Messages):
             if deeper := below(name, paths):
                 found = pick(column.to_list(), deeper)
                 cells.add_objects((f"{name}.{path}", values) for path, values in found)
-        return cells
 
     @classmethod
     def of_flat(cls, entries: Entries, chosen: Indices, paths: Collection[str]) -> Self:

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from stream_bayes.events.arrays import as_arrow
+from stream_bayes.events.arrays import as_arrow, as_series
 from stream_bayes.events.cells import Cells
-from stream_bayes.events.grouping import Groups, group, worth_grouping
 from stream_bayes.events.entries import Entries, Indices
+from stream_bayes.events.grouping import Groups, group, worth_grouping
 from stream_bayes.events.messages import Messages
 from stream_bayes.events.rejection import Rejection
 
@@ -31,7 +31,12 @@ class Rows:
         self.repeats = self._groups.sizes if self._groups else np.ones(len(messages), np.int64)
 
     def cells(self, paths: Collection[str]) -> Cells:
-        return self._messages.cells(self._groups.first if self._groups else None, paths)
+        cells, columns = Cells(len(self.repeats)), self._messages.columns
+        if self._groups:
+            self._messages.fill(cells, self._groups.columns[: len(columns)], paths)
+        else:
+            self._messages.fill(cells, [as_series(column) for _, column in columns], paths)
+        return cells
 
     def timed(self, events: pl.DataFrame) -> pl.DataFrame:
         """Events with `repeats`, `order`, `first` and `last` in place of `row` and `ts`."""
@@ -62,7 +67,9 @@ class Rows:
         rejections = []
         for row, place, in_batch in zip(rows.tolist(), places.tolist(), batched, strict=True):
             entry, fields = (next(ids), [name, next(payloads)]) if in_batch else next(whole)
-            rejections.append(Rejection(entry, place + 1 if in_batch else None, reasons[row], fields))
+            rejections.append(
+                Rejection(entry, place + 1 if in_batch else None, reasons[row], fields)
+            )
         return rejections
 
     def _group(self) -> Groups | None:

@@ -1,10 +1,13 @@
 """Event times, as whole microseconds since 1970."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from stream_bayes.events.arrays import as_series
 from stream_bayes.events.cells import as_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -40,12 +43,23 @@ def _from_unix(numbers: pl.Series) -> pl.Series:
 
 
 def _from_iso(texts: pl.Series, places: pl.Series) -> pl.Series:
-    listed = texts.to_list()
-    known = {text: _parse(text) for text in set(listed)}
-    parsed = pl.Series(list(map(known.__getitem__, listed)), dtype=pl.Int64)
+    parsed = _parse_all(texts)
     if len(parsed) == len(places):
         return parsed
     return parsed.clear(len(places)).scatter(places.arg_true(), parsed)
+
+
+def _parse_all(texts: pl.Series) -> pl.Series:
+    # Arrow is twenty times as fast, but knows fewer forms and takes a column whole or not at all.
+    column = texts.to_arrow(compat_level=pl.CompatLevel.oldest())
+    for zone in ("UTC", None):
+        with suppress(pa.ArrowInvalid):
+            # It reads on after a failure, so the first text is tried alone.
+            column[:1].cast(pa.timestamp("us", zone))
+            return as_series(column.cast(pa.timestamp("us", zone))).to_physical()
+    listed = texts.to_list()
+    known = {text: _parse(text) for text in set(listed)}
+    return pl.Series(list(map(known.__getitem__, listed)), dtype=pl.Int64)
 
 
 def _parse(text: str) -> int | None:

@@ -24,4 +24,10 @@ def hash_rows(frame: pl.DataFrame, columns: list[str]) -> Hashes:
 
 def campaign_tags(campaigns: pl.Series) -> NDArray[np.uint32]:
     """CRC-32 of each name, which decides the campaign's partition and shard."""
-    return np.fromiter(map(crc32, campaigns.cast(pl.Binary).to_list()), np.uint32, len(campaigns))
+    names = campaigns.unique()
+    tags = np.fromiter(map(crc32, names.cast(pl.Binary).to_list()), np.uint32, len(names))
+    return (
+        campaigns.replace_strict(names, tags, return_dtype=pl.UInt32).to_numpy()
+        if len(tags)
+        else tags
+    )

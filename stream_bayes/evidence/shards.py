@@ -4,17 +4,15 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_bayes.evidence import buckets, tallies
 from stream_bayes.evidence.hashing import campaign_tags
 
-SHARDS = 256
 
-
-def shard_numbers(frame: pl.DataFrame) -> pl.Series:
-    names = frame["campaign"].unique()
+def shard_numbers(frame: pl.DataFrame) -> NDArray[np.uint32]:
     # The top byte, since the partition count has already used up the low bits.
-    return frame["campaign"].replace_strict(names, pl.Series(campaign_tags(names) >> 24))
+    return (campaign_tags(frame["campaign"]) >> 24).astype(np.uint32)
 
 
 def by_shard(frames: Sequence[pl.DataFrame], now: float) -> dict[int, pl.DataFrame]:
@@ -29,4 +27,4 @@ def by_shard(frames: Sequence[pl.DataFrame], now: float) -> dict[int, pl.DataFra
 def outside(frame: pl.DataFrame, shards: Collection[int]) -> pl.DataFrame:
     if not shards:
         return frame
-    return frame.filter(~np.isin(shard_numbers(frame).to_numpy(), list(shards)))
+    return frame.filter(~np.isin(shard_numbers(frame), list(shards)))

@@ -50,9 +50,16 @@ class Link:
         return Link(self._redis)
 
     def send(self, *command: Argument) -> None:
-        encoded = [part.encode() if type(part) is str else part for part in command]
-        self._awaited += 1
-        self._connection.send_command(*encoded, check_health=False)
+        self.send_all([command])
+
+    def send_all(self, commands: Sequence[Sequence[Argument]]) -> None:
+        # The client's own encoding may not be UTF-8.
+        encoded = (
+            [part.encode() if type(part) is str else part for part in each] for each in commands
+        )
+        packed = self._connection.pack_commands(encoded)
+        self._awaited += len(commands)
+        self._connection.send_packed_command(packed, check_health=False)
 
     def receive(self, patience: float = 0) -> Any:
         """The oldest reply still awaited. `patience` is how long the command may block."""
@@ -71,8 +78,7 @@ class Link:
         """Send commands for `receive_bytes`. No other reply may be awaited."""
         marker = token_hex(16)
         self._end = f"$32\r\n{marker}\r\n".encode()
-        for command in (*commands, ("PING", marker)):
-            self.send(*command)
+        self.send_all([*commands, ("PING", marker)])
 
     def receive_bytes(self) -> memoryview:
         """Their replies, unparsed, in a buffer that the next call overwrites."""
@@ -97,11 +103,9 @@ class Link:
         return self.receive()
 
     def call_all(self, commands: Iterable[Sequence[Argument]]) -> list[Any]:
-        count = 0
-        for command in commands:
-            self.send(*command)
-            count += 1
-        return [self.receive() for _ in range(count)]
+        listed = list(commands)
+        self.send_all(listed)
+        return [self.receive() for _ in listed]
 
     def run(self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> Any:
         # EVAL, unlike EVALSHA, needs no recovery after a restart, a failover or SCRIPT FLUSH.

@@ -110,7 +110,7 @@ def entries_in_lines(reply: memoryview, count: int) -> Entries | None:
 
 def _parsed(replies: memoryview) -> list[Any]:
     parser = hiredis.Reader()
-    parser.feed(replies)
+    parser.feed(bytes(replies))
     found = []
     while (reply := parser.gets()) is not False:
         if isinstance(reply, hiredis.ReplyError):

@@ -28,7 +28,11 @@ def _json_texts(fields: pl.DataFrame) -> str:
         fields = fields.with_columns(escaped)
     between = '","'
     rows = fields.write_csv(
-        include_header=False, separator="\t", line_terminator="\t", quote_style="never", float_scientific=False
+        include_header=False,
+        separator="\t",
+        line_terminator="\t",
+        quote_style="never",
+        float_scientific=False,
     )
     return f'["{rows[:-1].replace(chr(9), between)}"]'
 

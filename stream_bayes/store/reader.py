@@ -68,15 +68,16 @@ class Reader:
 
     def _ask(self, stream: str, after: str, count: int) -> Callable[[], Page]:
         link = self._link
-        commands: list[tuple[Argument, ...]] = [("XRANGE", stream, f"({after}", "+", "COUNT", count)]
+        commands: list[tuple[Argument, ...]] = [
+            ("XRANGE", stream, f"({after}", "+", "COUNT", count)
+        ]
         # A count that suits plain entries would fetch gigabytes if batches came next.
         if 4 * count > _MOST_UNCHECKED:
             commands.append(("EVAL", script("peek"), 1, stream, after))
         if count >= _FEWEST_RAW and link.has_socket:
             link.send_for_bytes(commands)
             return lambda: read_page(link.receive_bytes())
-        for command in commands:
-            link.send(*command)
+        link.send_all(commands)
         return lambda: ParsedPage(*(link.receive() for _ in commands))
 
 
