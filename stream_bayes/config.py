@@ -100,7 +100,8 @@ class Config(Settings):
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a TOML file. Raises `ConfigError`, which names the place and the value."""
         try:
-            settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+            stored = Path(path).read_bytes()
+            settings = tomllib.loads(stored.decode(json.detect_encoding(stored)))
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}.") from None
         except UnicodeDecodeError:

@@ -74,6 +74,8 @@ class Tenure:
         else:
             batch = self._reader.read(self._patience() if wait else 0)
         self._ahead = self._helper.submit(self._reader.read) if self._reader.behind else None
+        if batch:
+            self._forget(unread=[entries.first_id for entries in batch.values()])
         for stream, entries in batch.items():
             if stream == self._lease.keys.control:
                 self._books.obey(entries)
@@ -176,7 +178,10 @@ class Tenure:
         self._books.clear_rejected(
             str(max(round((now - self._config.worker.keep_rejected) * 1000), 0))
         )
-        # What is still unread arrived long ago, and may be a resend of something just as old.
         cursors = [self.progress.cursors[name] for name in self._books.sources]
-        unread = [entry_order(each.entry)[0] / 1000 for each in cursors if each.passed < each.added]
-        self._checkpointer.expire(self._seen.expire(min([now, *unread])))
+        self._forget(unread=[each.entry for each in cursors if each.passed < each.added])
+
+    def _forget(self, unread: list[str]) -> None:
+        # What is still unread may have arrived long ago, as a resend of something just as old.
+        arrivals = [entry_order(entry)[0] / 1000 for entry in unread]
+        self._checkpointer.expire(self._seen.expire(min([self._clock(), *arrivals])))

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from stream_bayes.events.arrays import as_arrow, as_series
+from stream_bayes.events.arrays import as_series
+from stream_bayes.events.arrow_types import plain
 from stream_bayes.events.cells import as_text
 from stream_bayes.events.entries import Indices
 from stream_bayes.events.messages import Table
@@ -25,7 +26,7 @@ class ArrowRows(Table):
         """The rows of tables that share a schema."""
         table = pa.concat_tables(tables)
         columns = [
-            (name, _plain_column(column))
+            (name, plain(column))
             for name, column in zip(map(normal, table.column_names), table.columns, strict=True)
             if leads_to(name, paths)
         ]
@@ -34,25 +35,15 @@ class ArrowRows(Table):
     def payloads(self, chosen: Indices) -> list[bytes]:
         rows: list[dict[str, object]] = [{} for _ in chosen]
         for name, column in zip(self.table.column_names, self.table.columns, strict=True):
-            series = as_series(_plain_column(column), chosen)
-            plain = not series.dtype.is_nested() and series.dtype != pl.Binary
+            series = as_series(plain(column), chosen)
+            scalar = not series.dtype.is_nested() and series.dtype != pl.Binary
             for row, value in zip(
-                rows, (as_text(series) if plain else series).to_list(), strict=True
+                rows, (as_text(series) if scalar else series).to_list(), strict=True
             ):
                 row[name] = value
         # Bytes that are not UTF-8 are kept as they came.
         texts = (json.dumps(row, ensure_ascii=False, default=_plain_value) for row in rows)
         return [text.encode(errors="surrogateescape") for text in texts]
-
-
-def _plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if not pa.types.is_dictionary(column.type):
-        return column
-    # As a Categorical its words would stay in a table that Polars shares across the process.
-    parts = (
-        pl.Series(chunk.dictionary).gather(pl.Series(chunk.indices)) for chunk in column.chunks
-    )
-    return as_arrow(pl.concat(parts))
 
 
 def _plain_value(value: object) -> str:

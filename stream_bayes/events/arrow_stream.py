@@ -1,16 +1,17 @@
 """Opening an Arrow IPC stream that may be corrupt, or far larger than its bytes suggest."""
 
 import struct
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 
 from stream_bayes.events.arrays import as_numpy
+from stream_bayes.events.arrow_types import LISTS, TEXTS, VIEWS, readable, viewed
 from stream_bayes.events.limits import (
     MAX_ARROW_COLUMNS,
     MAX_ENTRY_MESSAGES,
     MAX_EXPANDED_BYTES,
-    MAX_NESTING,
     Unreadable,
 )
 
@@ -25,18 +26,9 @@ _BINARY = {
     pa.large_string(): pa.large_binary(),
     pa.string_view(): pa.binary_view(),
 }
-_VIEWS = (pa.types.is_string_view, pa.types.is_binary_view)
-_TEXTS = (
-    pa.types.is_string,
-    pa.types.is_binary,
-    pa.types.is_large_string,
-    pa.types.is_large_binary,
-)
-_LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
-_SCALARS = (pa.types.is_primitive, pa.types.is_decimal128, pa.types.is_fixed_size_binary)
 
 
-def open_table(payload: bytes) -> tuple[pa.Table, int]:
+def open_table(payload: bytes, paths: Collection[str]) -> tuple[pa.Table, int]:
     """The table in a payload, and roughly its size in memory once every value is written out."""
     try:
         _check_declared_sizes(payload)
@@ -45,11 +37,13 @@ def open_table(payload: bytes) -> tuple[pa.Table, int]:
             raise Unreadable(f"has {table.num_rows:,} rows; the limit is {MAX_ENTRY_MESSAGES:,}")
         if table.num_columns > MAX_ARROW_COLUMNS:
             raise Unreadable(f"has {table.num_columns} columns; the limit is {MAX_ARROW_COLUMNS}")
+        table = readable(table, paths)
         table.validate()
-        size = sum(_written_size(chunk, 0) for column in table.columns for chunk in column.chunks)
+        size = sum(_written_size(chunk) for column in table.columns for chunk in column.chunks)
         if size > MAX_EXPANDED_BYTES:
             raise Unreadable(_TOO_LARGE)
-        table = pa.Table.from_arrays(list(map(_as_bytes, table.columns)), table.column_names)
+        if table.num_columns:
+            table = pa.Table.from_arrays(list(map(_as_bytes, table.columns)), table.column_names)
         table.validate(full=True)
     except (pa.ArrowException, OSError, ValueError, IndexError, struct.error) as error:
         raise Unreadable(f"is not a valid Arrow stream: {str(error)[:120]}") from None
@@ -58,9 +52,7 @@ def open_table(payload: bytes) -> tuple[pa.Table, int]:
 
 def _as_bytes(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text is checked later, value by value, so that a bad one spoils only its row."""
-    if binary := _BINARY.get(column.type):
-        return pa.chunked_array([chunk.view(binary) for chunk in column.chunks], binary)
-    return column
+    return viewed(column, _BINARY[column.type]) if column.type in _BINARY else column
 
 
 def _check_declared_sizes(payload: bytes) -> None:
@@ -107,33 +99,30 @@ def _child(data: bytes, table: int, field: int) -> int:
     return int(table + offset + struct.unpack_from("<I", data, table + offset)[0]) if offset else 0
 
 
-def _written_size(array: pa.Array, depth: int) -> int:
+def _written_size(array: pa.Array) -> int:
     """Views and dictionaries let a million rows share one long string; nulls take no room."""
     kind, rows = array.type, len(array)
-    if depth > MAX_NESTING:
-        raise Unreadable(f"is nested more than {MAX_NESTING} levels deep")
-    if not rows or pa.types.is_null(kind):
-        return rows
-    if any(test(kind) for test in _VIEWS):
+    if not rows:
+        return 0
+    if isinstance(kind, pa.BaseExtensionType):
+        return _written_size(array.storage)
+    if kind in VIEWS:
         return rows + int(_lengths(array).sum())
-    if any(test(kind) for test in _TEXTS + _SCALARS) and not pa.types.is_interval(kind):
-        return rows + int(array.get_total_buffer_size())
-    if any(test(kind) for test in _LISTS):
-        return rows + _written_size(array.values, depth + 1)
-    if pa.types.is_struct(kind):
-        return rows + sum(_written_size(array.field(at), depth + 1) for at in range(len(kind)))
-    if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
-        words = _written_size(array.dictionary, depth + 1)
+    if isinstance(kind, LISTS):
+        return rows + _written_size(array.values)
+    if isinstance(kind, pa.StructType):
+        return rows + sum(_written_size(array.field(at)) for at in range(len(kind)))
+    if isinstance(kind, pa.DictionaryType):
         uses = as_numpy(array.indices.drop_null())
-        return rows + words + int(_lengths(array.dictionary)[uses].sum())
-    raise Unreadable(f"has an Arrow column of type {str(kind)[:60]}, which is not supported")
+        return rows + _written_size(array.dictionary) + int(_lengths(array.dictionary)[uses].sum())
+    return rows + int(array.get_total_buffer_size())
 
 
 def _lengths(array: pa.Array) -> np.ndarray:
     kind, rows = array.type, len(array)
-    if rows and any(test(kind) for test in _VIEWS):
+    if rows and kind in VIEWS:
         return np.frombuffer(array.buffers()[1], "<u4", 4 * rows, 16 * array.offset)[::4]
-    if rows and any(test(kind) for test in _TEXTS):
+    if rows and kind in TEXTS:
         width = 8 if kind in (pa.large_string(), pa.large_binary()) else 4
         offsets = np.frombuffer(array.buffers()[1], f"<i{width}", rows + 1, width * array.offset)
         return np.abs(np.diff(offsets))

@@ -53,6 +53,10 @@ class Entries:
         return len(self.widths)
 
     @property
+    def first_id(self) -> str:
+        return str(self.ids[0].decode())
+
+    @property
     def last_id(self) -> str:
         return str(self.ids[-1].decode())
 

@@ -77,7 +77,7 @@ class _Sorter:
     def _take_arrow(self, index: int, payload: bytes) -> None:
         if self._expanded > MAX_EXPANDED_BYTES:
             raise TooMuch
-        table, size = open_table(payload)
+        table, size = open_table(payload, self._source.paths)
         self._expanded += size + table.num_rows
         if table.num_rows:
             self._tables.setdefault(table.schema.serialize().to_pybytes(), {})[index] = table

@@ -83,7 +83,7 @@ def entries_in_lines(reply: memoryview, count: int) -> Entries | None:
     starts += 1
     marks = data.take(starts[:-1])
     dollar = marks == ord("$")
-    # A value may begin with a dollar too, but only right after its header.
+    # A value may begin with a dollar too. If that hides the next header, the counts disagree.
     dollar[1:] &= ~dollar[:-1]
     headers = np.flatnonzero(dollar[:-1])
     # Only an entry's id and its first field come after the header of an array.

@@ -1,0 +1,61 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := pip install --quiet --constraint $(CURDIR)/constraints.txt
+export PATH := $(PATH):$(CURDIR)/.servers/bin
+
+.PHONY: demo test lint bench soak check-install pins server
+
+demo: $(VENV)/product
+	$(BIN)/stream-bayes demo $(ARGS)
+
+test: $(VENV)/tools server
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/product server
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# The crash, property and fuzz tests at ten times their usual length.
+soak: $(VENV)/tools server
+	STREAM_BAYES_TEST_EFFORT=10 $(BIN)/pytest -m soak $(ARGS)
+
+# Installs the last commit elsewhere, from a wheel and from a git URL, and runs the demo.
+check-install: $(VENV)/tools
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	git clone --quiet . "$$away/clone"; \
+	$(BIN)/python -m build --quiet --wheel --outdir "$$away" "$$away/clone"; \
+	for source in "$$away"/*.whl "git+file://$$away/clone"; do \
+		$(BIN)/python -m venv --clear "$$away/venv"; \
+		"$$away"/venv/bin/$(INSTALL) --no-compile "$$source"; \
+		(cd "$$away" && venv/bin/stream-bayes demo --seconds 1); \
+	done
+
+# Needs uv.
+pins:
+	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--fork-strategy fewest --no-header --no-annotate --output-file constraints.txt
+
+server:
+	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \
+	if conda=$$(command -v micromamba || command -v conda); then \
+		"$$conda" create --yes --quiet --prefix "$(CURDIR)/.servers" \
+			--override-channels --channel conda-forge redis-server; \
+	else \
+		echo "There is no redis-server, valkey-server, micromamba or conda on PATH," \
+			"so whatever needs a real server is skipped."; \
+	fi
+
+$(VENV)/product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/tools: $(VENV)/product
+	$(BIN)/$(INSTALL) --editable '.[dev]'
+	touch $@

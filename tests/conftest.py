@@ -1,0 +1,107 @@
+import json
+import logging
+import os
+import signal
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from fakeredis import FakeRedis, FakeServer
+from hypothesis import HealthCheck, settings
+from redis import Redis
+from support import EFFORT
+
+from stream_bayes.cli import main
+from stream_bayes.store.throwaway import find_server, throwaway_server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30 * EFFORT,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server_program():
+    if program := find_server():
+        return program
+    report = pytest.fail if os.environ.get("CI") else pytest.skip
+    return report("no redis-server or valkey-server is on PATH")
+
+
+@pytest.fixture(scope="session")
+def shared_url(server_program):
+    with throwaway_server(server_program) as url:
+        yield url
+
+
+@pytest.fixture
+def url(shared_url):
+    """An empty real server."""
+    with Redis.from_url(shared_url) as client:
+        client.flushall()
+    return shared_url
+
+
+@pytest.fixture
+def real(url):
+    with Redis.from_url(url) as client:
+        yield client
+
+
+@pytest.fixture
+def fake():
+    return FakeRedis(server=FakeServer())
+
+
+@pytest.fixture(params=["fake", "real"])
+def redis(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("STREAM_BAYES_PUBLIC_DATA")
+    return Path(folder) if folder else pytest.skip("STREAM_BAYES_PUBLIC_DATA is not set")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    for name in ("REDIS", "CONFIG", "NAMESPACE"):
+        monkeypatch.delenv(f"STREAM_BAYES_{name}", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_hidden_bugs(request):
+    """The worker survives a bug in its decoder by rejecting the entry. A test must not."""
+
+    class Raiser(logging.Handler):
+        def emit(self, record):
+            if record.exc_info:
+                raise record.exc_info[1]
+
+    handler, logger = Raiser(), logging.getLogger("stream_bayes")
+    if not request.node.get_closest_marker("survives_bugs"):
+        logger.addHandler(handler)
+    yield
+    logger.removeHandler(handler)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs a command in this process, and checks its exit status."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*arguments, status=0, **options):
+        flags = [part for name, value in options.items() for part in (f"--{name}", value)]
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, [*arguments, *flags])))
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        return SimpleNamespace(out=out, err=err, json="--json" in arguments and json.loads(out))
+
+    return run

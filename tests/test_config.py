@@ -1,0 +1,70 @@
+import json
+
+import pytest
+from support import ROOT, toml
+
+from stream_bayes import Config, ConfigError
+
+EXAMPLES = sorted((ROOT / "config").glob("*.toml"))
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_an_example_loads_and_means_the_same_once_stored(path):
+    config = Config.load(path)
+    assert Config.of(json.loads(config.as_json())).as_json() == config.as_json()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("namespce = 'a'", 'namespce is not a known key. Did you mean "namespace"?'),
+        (
+            "metrics.ctr.trails = 'a'",
+            'metrics.ctr.trails is not a known key. Did you mean "trials"?',
+        ),
+        ("metrics.ctr.model = 'beta'", 'metrics.ctr.model is "beta"; there is no such model.'),
+        ("metrics.ctr.level = 95", "metrics.ctr.level is 95; it must be less than 1."),
+        (
+            "metrics.ctr.prior = { alpha = -2, beta = 1 }",
+            "metrics.ctr.prior.alpha is -2; it cannot",
+        ),
+        ("metrics.ctr.prior = { alpha = nan, beta = 1 }", "metrics.ctr.prior.alpha is NaN"),
+        ("metrics.ctr.prior = { alpha = 2 }", "metrics.ctr.prior: give alpha and beta, or mean"),
+        ("metrics.ctr.trials = []", "metrics.ctr.trials is []; it must name at least one event."),
+        ("metrics.m = { model = 'gamma-poisson', events = 'e' }", "metrics.m.per is required."),
+        (
+            "metrics.m = { model = 'gamma-poisson', events = 'e', per = '1 fortnight' }",
+            'metrics.m.per is "1 fortnight"; it must be a duration',
+        ),
+        ("metrics.ctr = 1", "metrics.ctr is 1; it must be a table"),
+        ("worker.lease = 3", "worker.lease is 3; it must be a duration above zero"),
+        ("namespace = 'a b'", 'namespace is "a b"; a namespace is up to 64 letters'),
+        ("sources.a.stream = 's'\nsources.b.stream = 's'", "sources.a and sources.b both read"),
+        ("sources.a.stream = 'sb:log'", 'sources.a.stream is "sb:log", a key of the worker'),
+        ("sources.a.map.campain = 'x'", "sources.a.map.campain is not a known key. Did you mean"),
+        ("sources.a.drop = { field = 'x', matches = '(' }", 'sources.a.drop.0.matches is "("'),
+    ],
+)
+def test_an_error_gives_the_place_the_value_and_the_remedy(text, message):
+    with pytest.raises(ConfigError) as raised:
+        toml(text)
+    assert str(raised.value).startswith(f"configuration: {message}")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it(tmp_path, encoding):
+    path = tmp_path / "ads.toml"
+    path.write_bytes('# été\r\nnamespace = "ads"\r\n'.encode(encoding))
+    assert Config.load(path).namespace == "ads"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "No such file"), (b"a = ", "not valid TOML"), (b"# \xe9t\xe9", "not UTF-8")],
+)
+def test_a_file_that_cannot_be_read_is_named(tmp_path, content, message):
+    path = tmp_path / "ads.toml"
+    if content:
+        path.write_bytes(content)
+    with pytest.raises(ConfigError, match=f"ads.toml: .*{message}"):
+        Config.load(path)
