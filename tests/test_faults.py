@@ -12,6 +12,7 @@ from support import Clock, add, count, event, ledger, metric, rate, read_hash, r
 from stream_bayes import Client, StateError, Worker
 from stream_bayes.engine import checkpointer
 from stream_bayes.evidence import tallies
+from stream_bayes.store import posteriors
 from stream_bayes.store.commit import Commit
 from stream_bayes.store.lease import Lease
 
@@ -43,6 +44,23 @@ def test_a_worker_that_wakes_after_a_takeover_changes_nothing(redis, monkeypatch
     before_first_commit(monkeypatch, takeover)
     count(redis, [SHOWN] * 3)
     assert (rate(redis, "ctr:c"), ledger(redis)) == ((0, 5), {"applied": 5})
+
+
+def test_a_worker_that_wakes_after_a_takeover_publishes_nothing_stale(redis, monkeypatch):
+    publish = posteriors.publish
+
+    def late(*arguments):
+        monkeypatch.setattr(posteriors, "publish", publish)
+        redis.delete("sb:lease")
+        count(redis, [SHOWN] * 2)
+        sleeper.stop()
+        publish(*arguments)
+
+    monkeypatch.setattr(posteriors, "publish", late)
+    add(redis, [SHOWN] * 3)
+    sleeper = Worker(redis)
+    sleeper.run()
+    assert rate(redis, "ctr:c") == (0, 5)
 
 
 def test_a_batch_whose_stream_was_replaced_meanwhile_is_refused(redis, monkeypatch):

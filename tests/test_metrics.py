@@ -82,8 +82,12 @@ def test_names_cannot_collide_in_keys_or_break_a_hash(redis):
     count(redis, [event(c, "impression", variant=v, count=n + 1) for n, (c, v) in enumerate(arms)])
     trials = {key: fields["trials"] for key, fields in all_hashes(redis).items()}
     assert trials == {
-        **{"ctr:a%3Ab": 1, "ctr:a": 2, "ctr:a:b": 2, "ctr:a%253Ab": 3},
-        **{"ctr:{x}": 4, f"ctr:{{x}}:<{odd}>": 4},
+        "ctr:a%3Ab": 1,
+        "ctr:a": 2,
+        "ctr:a:b": 2,
+        "ctr:a%253Ab": 3,
+        "ctr:{x}": 4,
+        f"ctr:{{x}}:<{odd}>": 4,
     }
     assert json.loads(read_hash(redis, "ctr:{x}")["variants"]) == [f"<{odd}>"]
 

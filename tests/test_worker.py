@@ -64,7 +64,7 @@ def test_a_stream_that_is_left_out_and_put_back_resumes(redis):
 def test_namespaces_keep_apart(redis):
     add(redis, SPRING, stream="ads:events")
     Worker(redis, toml('namespace = "ads"')).drain()
-    assert all(key.startswith(b"ads:") for key in redis.keys())
+    assert all(key.startswith(b"ads:") for key in redis.keys("*"))
     assert Client(redis, namespace="ads").posterior("c", "ctr").trials == 100
     with pytest.raises(ConfigError, match='the configuration says "sb"'):
         Worker(redis, Config(), namespace="ads")
@@ -148,4 +148,4 @@ def test_a_consumer_group_shows_the_true_lag(real):
 
 def test_no_key_that_holds_truth_can_expire(redis):
     count(redis, [*SPRING, event("c", "click", id=1, user="u"), {"event": "x"}])
-    assert {redis.ttl(key) for key in redis.keys()} == {-1}
+    assert {redis.ttl(key) for key in redis.keys("*")} == {-1}
