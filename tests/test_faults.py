@@ -12,7 +12,6 @@ from support import Clock, add, count, event, ledger, metric, rate, read_hash, r
 from stream_bayes import Client, StateError, Worker
 from stream_bayes.engine import checkpointer
 from stream_bayes.evidence import tallies
-from stream_bayes.store import posteriors
 from stream_bayes.store.commit import Commit
 from stream_bayes.store.lease import Lease
 
@@ -47,16 +46,17 @@ def test_a_worker_that_wakes_after_a_takeover_changes_nothing(redis, monkeypatch
 
 
 def test_a_worker_that_wakes_after_a_takeover_publishes_nothing_stale(redis, monkeypatch):
-    publish = posteriors.publish
+    write = Lease.begin_write
 
-    def late(*arguments):
-        monkeypatch.setattr(posteriors, "publish", publish)
-        redis.delete("sb:lease")
-        count(redis, [SHOWN] * 2)
-        sleeper.stop()
-        publish(*arguments)
+    def late(lease, script, *arguments):
+        if script == "publish":
+            monkeypatch.setattr(Lease, "begin_write", write)
+            redis.delete("sb:lease")
+            count(redis, [SHOWN] * 2)
+            sleeper.stop()
+        write(lease, script, *arguments)
 
-    monkeypatch.setattr(posteriors, "publish", late)
+    monkeypatch.setattr(Lease, "begin_write", late)
     add(redis, [SHOWN] * 3)
     sleeper = Worker(redis)
     sleeper.run()
@@ -83,9 +83,9 @@ def test_a_crash_after_any_write_loses_and_repeats_nothing(redis, monkeypatch):
     def crash_at(fatal):
         calls = numbers()
 
-        def crashing(lease):
-            confirm(lease)
-            if next(calls) == fatal:
+        def crashing(lease, leaving=0):
+            confirm(lease, leaving)
+            if not leaving and next(calls) == fatal:
                 raise Crash
 
         return crashing

@@ -11,11 +11,12 @@ from support import add, event, ledger, rate
 
 from stream_bayes import Worker
 from stream_bayes.events.times import microseconds
-from stream_bayes.store import pages, reader
+from stream_bayes.store import pages, reader, unpacking
 
 pytestmark = pytest.mark.soak
 
 _PROTOCOL = [b"\r\n", b"\n", b"$", b"*", b"*2", b"$1", b"$3\r\n1-1", b"1", b"", b"\r\n*2\r\n"]
+_PROTOCOL += [b"campaign", b"campaigns"]
 _TRICKY = st.lists(st.sampled_from(_PROTOCOL) | st.binary(max_size=3), max_size=5).map(b"".join)
 
 
@@ -25,7 +26,8 @@ def bulk(text):
 
 def rows_of(values):
     fields = st.lists(st.tuples(values, values), min_size=1, max_size=3)
-    return st.lists(fields.map(lambda pairs: [item for pair in pairs for item in pair]), min_size=1)
+    flat = fields.map(lambda pairs: [item for pair in pairs for item in pair])
+    return st.lists(flat, min_size=1, max_size=20)
 
 
 def reply_for(rows):
@@ -42,9 +44,9 @@ def test_values_that_look_like_the_protocol_are_read_as_values(rows):
     assert entries.rows(np.arange(len(entries))) == [(b"%d-0" % n, r) for n, r in enumerate(rows)]
 
 
-@given(rows=rows_of(_TRICKY.map(lambda value: value.replace(b"\n", b"").lstrip(b"$"))))
+@given(rows=rows_of(_TRICKY.map(lambda value: value.replace(b"*", b""))))
 def test_ordinary_values_take_the_fast_way(rows):
-    entries = pages.entries_in_lines(memoryview(reply_for(rows)), len(rows))
+    entries = unpacking.unpack(memoryview(reply_for(rows)), len(rows))
     assert [items for _, items in entries.rows(np.arange(len(rows)))] == rows
 
 

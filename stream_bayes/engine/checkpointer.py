@@ -98,7 +98,7 @@ class Checkpointer:
                 self._segments[kind].append((segment.position, segment.at))
                 yield None
         if frames := [record.tallies for record in records if record.tallies is not None]:
-            yield (splitting := self._helper.submit(shards.by_shard, frames, now))
+            yield (splitting := self._helper.checkpointing.submit(shards.by_shard, frames, now))
             new = splitting.result()
             sizes = {
                 n: self._sizes.get(n, 0) + part.height * _BYTES_PER_NEW_TALLY
@@ -108,7 +108,11 @@ class Checkpointer:
                 stored = checkpoints.read_shards(
                     self._lease, [n for n in group if n in self._sizes]
                 )
-                yield (merging := self._helper.submit(_merge, stored, [new[n] for n in group], now))
+                yield (
+                    merging := self._helper.checkpointing.submit(
+                        _merge, stored, [new[n] for n in group], now
+                    )
+                )
                 checkpoints.write_shards(self._lease, position, merging.result())
                 self._sizes |= {number: len(blob) for number, blob in merging.result().items()}
         checkpoints.trim_log(self._lease, self._trimmed, position)

@@ -14,8 +14,8 @@ from stream_bayes.evidence.totals import Totals
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.summaries import summarise
-from stream_bayes.store import posteriors
 from stream_bayes.store.lease import Lease
+from stream_bayes.store.posteriors import Write, publish, withdraw
 
 _SLICE = 2000
 _SWEEP_SLICE = 500
@@ -70,11 +70,7 @@ class Publisher:
         if len(keys) > max(_SLICE, self._totals.campaign_count // 8):
             # Once, or each slice would search all the recent tallies.
             self._helper.compute(self._totals.settle)
-        for start in range(0, len(keys), _SLICE):
-            if start:
-                yield
-            self._publish(keys[start : start + _SLICE])
-        self._lease.confirm()
+        yield from self._publish(keys)
 
     def step(self) -> None:
         """Publish the next slice of the overhaul, or of the sweep if one is due."""
@@ -94,27 +90,32 @@ class Publisher:
 
     def _publish_queued(self, count: int) -> None:
         keys, self._queue = self._queue[:count], self._queue[count:]
-        if len(keys):
-            self._publish(keys, tidy=self.overhauling)
-            self._lease.confirm()
+        list(self._publish(keys, tidy=self.overhauling))
 
-    def _publish(self, keys: Hashes, *, tidy: bool = False) -> None:
+    def _publish(self, keys: Hashes, *, tidy: bool = False) -> Iterator[None]:
+        """Each slice is computed while Redis writes the one before."""
+        slices = (keys[start : start + _SLICE] for start in range(0, len(keys), _SLICE))
+        for number, writes in enumerate(self._helper.ahead(self._writes(s, tidy) for s in slices)):
+            if number:
+                yield
+            for write in writes:
+                self._lease.begin_write(*write)
+        self._lease.confirm()
+
+    def _writes(self, keys: Hashes, tidy: bool) -> list[Write]:
         arms = Arms(self._totals.of(keys), self._totals.event_names, self._clock())
+        writes: list[Write] = []
         for name, metric in self._metrics.items():
             covered = metric.covers(arms)
             if covered.any():
-                summaries = summarise(metric, arms, covered)
-                # Redis has had the time of that computation to write the slice before.
-                self._lease.confirm()
-                posteriors.publish(self._lease, name, summaries)
+                writes += publish(self._lease.keys, name, summarise(metric, arms, covered))
             if tidy:
                 others = (~covered).tolist()
-                campaigns, variants = (
-                    list(compress(each, others)) for each in (arms.campaigns, arms.variants)
-                )
-                posteriors.withdraw(self._lease, name, campaigns, variants)
+                names = (list(compress(each, others)) for each in (arms.campaigns, arms.variants))
+                writes += withdraw(self._lease.keys, name, *names)
         for name in self._retired if tidy else ():
-            posteriors.withdraw(self._lease, name, arms.campaigns, arms.variants)
+            writes += withdraw(self._lease.keys, name, arms.campaigns, arms.variants)
+        return writes
 
     def _everything(self) -> Hashes:
         return self._helper.compute(self._totals.keys)

@@ -69,11 +69,8 @@ class Tenure:
         return self._ahead is not None
 
     def step(self, *, wait: bool) -> None:
-        if self._ahead:
-            batch = self._helper.result(self._ahead)
-        else:
-            batch = self._reader.read(self._patience() if wait else 0)
-        self._ahead = self._helper.submit(self._reader.read) if self._reader.behind else None
+        batch = self._helper.result(self._ahead or self._read(self._patience() if wait else 0))
+        self._ahead = self._read(0) if self._reader.behind else None
         if batch:
             self._forget(unread=[entries.first_id for entries in batch.values()])
         for stream, entries in batch.items():
@@ -96,6 +93,9 @@ class Tenure:
         while thoroughly and self._checkpointer.busy:
             self._checkpointer.step(wait=True)
         self._beat()
+
+    def _read(self, wait: float) -> Future[dict[str, Entries]]:
+        return self._helper.reading.submit(self._reader.read, wait)
 
     def _remember(self, record: Record) -> None:
         self._checkpointer.append(record)

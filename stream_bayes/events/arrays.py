@@ -5,14 +5,35 @@ All go by way of Polars: PyArrow's own conversions import pandas, which takes a 
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute
 from numpy.typing import NDArray
 
+POOL = pa.system_memory_pool()
+"""Shared with NumPy. Arrow's own pool would touch tens of megabytes more in each thread."""
+
 
 def as_arrow(column: pl.Series | NDArray[Any]) -> pa.ChunkedArray:
     return pa.chunked_array(pl.Series(column))
+
+
+def binary(values: list[Any]) -> pa.ChunkedArray:
+    column = pl.Series(values, dtype=pl.Binary).to_arrow(compat_level=pl.CompatLevel.oldest())
+    return pa.chunked_array([column])
+
+
+def take(column: pa.ChunkedArray, rising: NDArray[np.int64]) -> pa.ChunkedArray:
+    """Chunk by chunk, where Arrow would first copy all the chunks into one."""
+    parts, start = [], 0
+    for chunk in column.chunks:
+        first, last = rising.searchsorted([start, start + len(chunk)])
+        within = rising[first:last] - start
+        indices = pa.Array.from_buffers(pa.int64(), len(within), [None, pa.py_buffer(within)])
+        parts.append(pa.compute.take(chunk, indices, memory_pool=POOL))
+        start += len(chunk)
+    return pa.chunked_array(parts, column.type)
 
 
 def as_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:

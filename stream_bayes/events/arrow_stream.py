@@ -28,11 +28,11 @@ _BINARY = {
 }
 
 
-def open_table(payload: bytes, paths: Collection[str]) -> tuple[pa.Table, int]:
+def open_table(payload: bytes | memoryview, paths: Collection[str]) -> tuple[pa.Table, int]:
     """The table in a payload, and roughly its size in memory once every value is written out."""
     try:
         _check_declared_sizes(payload)
-        table = pa.ipc.open_stream(payload, options=_OPTIONS).read_all()
+        table = pa.ipc.open_stream(pa.py_buffer(payload), options=_OPTIONS).read_all()
         if table.num_rows > MAX_ENTRY_MESSAGES:
             raise Unreadable(f"has {table.num_rows:,} rows; the limit is {MAX_ENTRY_MESSAGES:,}")
         if table.num_columns > MAX_ARROW_COLUMNS:
@@ -55,7 +55,7 @@ def _as_bytes(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return viewed(column, _BINARY[column.type]) if column.type in _BINARY else column
 
 
-def _check_declared_sizes(payload: bytes) -> None:
+def _check_declared_sizes(payload: bytes | memoryview) -> None:
     """Refuse a compression bomb before Arrow allocates what the payload asks for."""
     source, declared = pa.BufferReader(payload), 0
     for message in pa.ipc.MessageReader.open_stream(source):

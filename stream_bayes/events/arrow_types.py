@@ -14,6 +14,7 @@ VIEWS = (pa.string_view(), pa.binary_view())
 TEXTS = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
+_USUAL = {kind.id for kind in (*TEXTS, *VIEWS, pa.int64(), pa.float64(), pa.timestamp("us"))}
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # The year 0 and the year 9999. Polars overflows or panics far beyond them.
 _EARLIEST, _LATEST = -62_150_000_000, 253_402_214_400
@@ -21,6 +22,8 @@ _EARLIEST, _LATEST = -62_150_000_000, 253_402_214_400
 
 def readable(table: pa.Table, paths: Collection[str]) -> pa.Table:
     """Without columns of an exotic type, which are an error only if a path leads into one."""
+    if all(kind.id in _USUAL for kind in table.schema.types):
+        return table
     kept = []
     for number, field in enumerate(table.schema):
         kind = getattr(field.type, "storage_type", field.type)

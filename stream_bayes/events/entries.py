@@ -4,49 +4,66 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import iadd
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_bayes.events.arrays import as_numpy
+from stream_bayes.events.arrays import as_series, binary, take
 from stream_bayes.events.limits import MAX_SECONDS_AHEAD
 from stream_bayes.events.paths import normal
 
 Indices = NDArray[np.int64]
-_WIDEST_LAYOUT = 200
-_BULKY_BYTES, _MOST_BULKY = 4096, 10_000
+Value = bytes | memoryview
+_Values: TypeAlias = pa.ChunkedArray | list[Value]
+BULKY_BYTES = 4096
+"""Entries this large are batches. They stay Python objects, since packing them is a long copy."""
+_MOST_BULKY = 10_000
 
 
 @dataclass(frozen=True)
 class Entries:
-    ids: pl.Series
-    items: pl.Series
-    """Every entry's field names and values, alternating."""
+    ids: pa.ChunkedArray
     widths: Indices
-    """How many items each entry has."""
+    """How many fields each entry has."""
+    spellings: list[bytes]
+    codes: NDArray[np.int32]
+    """Every field's name, as an index into `spellings`."""
+    contents: _Values
+    """Every field's value."""
 
     @classmethod
     def of(cls, rows: Iterable[Sequence[Any]]) -> Self:
         """From (id, [name, value, ...]) pairs, as XREAD gives them."""
         both: list[Any] = reduce(iadd, rows, [])
         fields = both[1::2]
-        widths = np.fromiter(map(len, fields), np.int64, len(fields))
-        items: list[bytes] = reduce(iadd, fields, [])
-        # Small values are best packed while they are in the cache; batches are best not copied.
-        bulky = len(items) < _MOST_BULKY and sum(map(len, items)) > _BULKY_BYTES * len(fields)
-        packed = pl.Series(items, dtype=pl.Object if bulky else pl.Binary)
-        return cls(pl.Series(both[::2], dtype=pl.Binary), packed, widths)
+        widths = np.fromiter(map(len, fields), np.int64, len(fields)) // 2
+        items: list[Any] = reduce(iadd, fields, [])
+        values = items[1::2]
+        bulky = len(values) < _MOST_BULKY and sum(map(len, values)) > BULKY_BYTES * len(fields)
+        codes = {name: code for code, name in enumerate(set(items[::2]))}
+        coded = np.fromiter(map(codes.__getitem__, items[::2]), np.int32, len(values))
+        contents = values if bulky else _packed(values)
+        return cls(binary(both[::2]), widths, list(codes), coded, contents)
 
     @classmethod
     def joined(cls, runs: Sequence[Self]) -> Self:
-        items = [run.items for run in runs]
-        bulky = all(each.dtype == pl.Object for each in items)
+        known: dict[bytes, int] = {}
+        codes = []
+        for run in runs:
+            recoded = [known.setdefault(name, len(known)) for name in run.spellings]
+            same = recoded == list(range(len(recoded)))
+            codes.append(run.codes if same else np.array(recoded, np.int32)[run.codes])
+        contents = [run.contents for run in runs]
+        bulky = all(isinstance(each, list) for each in contents)
         return cls(
-            pl.concat([run.ids for run in runs]),
-            pl.concat(items if bulky else map(_packed, items)),
+            _chained(run.ids for run in runs),
             np.concatenate([run.widths for run in runs]),
+            list(known),
+            np.concatenate(codes),
+            reduce(iadd, contents, []) if bulky else _chained(map(_packed, contents)),
         )
 
     def __len__(self) -> int:
@@ -54,106 +71,115 @@ class Entries:
 
     @property
     def first_id(self) -> str:
-        return str(self.ids[0].decode())
+        return str(self.ids[0].as_py().decode())
 
     @property
     def last_id(self) -> str:
-        return str(self.ids[-1].decode())
+        return str(self.ids[-1].as_py().decode())
 
     def filter(self, keep: NDArray[np.bool_]) -> Self:
-        items = self.items.filter(np.repeat(keep, self.widths))
-        return type(self)(self.ids.filter(keep), items, self.widths[keep])
+        return self._chosen(np.flatnonzero(keep))
 
     def halves(self) -> tuple[Self, Self]:
-        kind, cut = type(self), len(self) // 2
-        start = int(self.widths[:cut].sum())
-        return (
-            kind(self.ids[:cut], self.items[:start], self.widths[:cut]),
-            kind(self.ids[cut:], self.items[start:], self.widths[cut:]),
-        )
+        first, second = np.split(np.arange(len(self)), [len(self) // 2])
+        return self._chosen(first), self._chosen(second)
 
     def rows(self, indices: Indices) -> list[tuple[bytes, list[bytes]]]:
-        """These entries as `of` takes them."""
-        widths = self.widths[indices]
-        ends = np.cumsum(widths)
-        shifts = np.repeat(np.cumsum(self.widths)[indices] - ends, widths)
-        items = self.items.gather(np.arange(len(shifts)) + shifts).to_list()
-        spans = zip(self.ids.gather(indices), (ends - widths).tolist(), ends.tolist(), strict=True)
+        """These entries, whose indices rise, as `of` takes them."""
+        chosen = self._chosen(indices)
+        items = [b""] * (2 * len(chosen.codes))
+        items[::2] = map(self.spellings.__getitem__, chosen.codes.tolist())
+        items[1::2] = map(bytes, _listed(chosen.contents))
+        ends = (2 * np.cumsum(chosen.widths)).tolist()
+        spans = zip(as_series(chosen.ids), [0, *ends], ends, strict=False)
         return [(entry, items[start:end]) for entry, start, end in spans]
 
-    @property
-    def names(self) -> Iterable[str]:
-        """The field names in use, in normal form."""
-        return self._places.keys()
+    @cached_property
+    def names(self) -> dict[str, list[int]]:
+        """The field names in use, in normal form, each with the codes of its spellings."""
+        names: dict[str, list[int]] = {}
+        for code, spelling in enumerate(self.spellings):
+            names.setdefault(normal(spelling.decode(errors="replace")), []).append(code)
+        return names
 
-    def columns(self, name: str) -> list[pl.Series]:
-        """Each entry's value for a field. There are more columns if an entry repeats it."""
-        return [_packed(self._values_at(place)) for place in self._places.get(name, [])]
+    def columns(self, name: str) -> list[pa.ChunkedArray]:
+        """Each entry's value for a field. There is a second column if an entry contradicts it."""
+        columns = []
+        for owners, found in self._layers(name):
+            if owners is None:
+                columns.append(_packed(found))
+            else:
+                chosen = np.full(len(self), -1)
+                chosen[owners] = np.arange(len(owners))
+                gaps = pl.Series(chosen).cast(pl.UInt32, strict=False)
+                columns.append(_packed(found).take(gaps.to_arrow()))
+        return columns
 
-    def values(self, name: str) -> list[list[bytes | None]]:
-        """The same as lists, without copying large values."""
-        return [self._values_at(place).to_list() for place in self._places.get(name, [])]
+    def values(self, name: str) -> list[dict[int, Value]]:
+        """The same by entry, without copying large values."""
+        return [
+            dict(enumerate(_listed(found)))
+            if owners is None
+            else dict(zip(owners.tolist(), _listed(found), strict=True))
+            for owners, found in self._layers(name)
+        ]
 
     def arrivals(self, indices: Indices, now: int) -> Indices:
         """When these entries reached Redis, in microseconds."""
-        ids = self.ids.gather(indices).cast(pl.String)
-        millis = ids.str.split_exact("-", 0).struct[0].cast(pl.UInt64).to_numpy()
+        order = np.argsort(indices)
+        ids = as_series(take(self.ids, indices[order])).cast(pl.String)
+        millis = np.empty(len(indices), np.uint64)
+        millis[order] = ids.str.split_exact("-", 0).struct[0].cast(pl.UInt64).to_numpy()
         # A producer may choose ids that are no times at all.
         plausible = millis <= now // 1000 + MAX_SECONDS_AHEAD * 1000
         return np.where(plausible, millis.astype(np.int64) * 1000, now)
 
     @cached_property
-    def _places(self) -> dict[str, list[int | Indices]]:
-        """Where in `items` each field's values are: an offset, if all entries have one layout."""
-        places: dict[str, list[int | Indices]] = {}
-        if layout := self._only_layout():
-            for number, name in enumerate(layout):
-                places.setdefault(_normal(name), []).append(2 * number + 1)
-        elif len(self):
-            spellings = _packed(self.items.gather_every(2)).rechunk().to_arrow().dictionary_encode()
-            codes: dict[str, int] = {}
-            known = [
-                codes.setdefault(_normal(n), len(codes)) for n in spellings.dictionary.to_pylist()
-            ]
-            coded = np.array(known, np.min_scalar_type(len(codes)))[as_numpy(spellings.indices)]
-            order = np.argsort(coded, kind="stable") * 2 + 1
-            runs = np.split(order, np.cumsum(np.bincount(coded))[:-1])
-            places = {name: self._layers(run) for name, run in zip(codes, runs, strict=True)}
-        return places
+    def _ends(self) -> Indices:
+        return np.cumsum(self.widths)
 
-    def _only_layout(self) -> list[bytes]:
-        width = int(self.widths.max(initial=0))
-        if width > _WIDEST_LAYOUT or (self.widths != width).any():
+    def _layers(self, name: str) -> list[tuple[Indices | None, _Values]]:
+        """The entries that have a field (None for all) and its values; then any that differ."""
+        if name not in self.names:
             return []
-        names = (_packed(self.items.gather_every(width, at)) for at in range(0, width, 2))
-        same = all((column == column[:1]).all() for column in names)
-        return self.items[:width].to_list()[::2] if same else []
-
-    @cached_property
-    def _owners(self) -> Indices:
-        return np.repeat(np.arange(len(self)), self.widths)
-
-    def _layers(self, places: Indices) -> list[int | Indices]:
-        """Each entry's first place, then any other that holds another value."""
-        owners = self._owners[places]
-        repeat = np.concatenate([[False], owners[1:] == owners[:-1]])
+        codes = self.names[name]
+        named = self.codes == codes[0] if len(codes) == 1 else np.isin(self.codes, codes)
+        if np.count_nonzero(named) == len(self) > 0 and (self.widths == self.widths[0]).all():
+            first, width = int(named.argmax()), int(self.widths[0])
+            if first < width and named[first::width].all():
+                return [(None, self._at(np.arange(first, len(named), width)))]
+        places = np.flatnonzero(named)
+        found = self._at(places)
+        owners = np.repeat(np.arange(len(self)), self.widths)[places]
+        repeat = np.diff(owners, prepend=-1) == 0
         if not repeat.any():
-            return [places]
-        values = _packed(self.items.gather(places))
-        differs = values.ne_missing(values.shift()).to_numpy()
-        return [places[~repeat], places[repeat & differs]]
+            return [(owners, found)]
+        values = as_series(_packed(found))
+        differs = repeat & values.ne_missing(values.shift()).to_numpy()
+        return [(owners[each], self._at(places[each])) for each in (~repeat, differs)]
 
-    def _values_at(self, place: int | Indices) -> pl.Series:
-        if isinstance(place, int):
-            return self.items.gather_every(int(self.widths[0]), place)
-        chosen = np.full(len(self), -1)
-        chosen[self._owners[place]] = place
-        return self.items.gather(pl.Series(chosen).cast(pl.UInt32, strict=False))
+    def _at(self, places: Indices) -> _Values:
+        if isinstance(self.contents, list):
+            return [self.contents[place] for place in places.tolist()]
+        return take(self.contents, places)
+
+    def _chosen(self, indices: Indices) -> Self:
+        widths = self.widths[indices]
+        shifts = np.repeat(self._ends[indices] - np.cumsum(widths), widths)
+        places = np.arange(len(shifts)) + shifts
+        ids = take(self.ids, indices)
+        return type(self)(ids, widths, self.spellings, self.codes[places], self._at(places))
 
 
-def _packed(items: pl.Series) -> pl.Series:
-    return pl.Series(items.to_list(), dtype=pl.Binary) if items.dtype == pl.Object else items
+def _packed(values: _Values) -> pa.ChunkedArray:
+    if not isinstance(values, list):
+        return values
+    return binary(list(map(bytes, values)) if memoryview in map(type, values) else values)
 
 
-def _normal(name: bytes) -> str:
-    return normal(name.decode(errors="replace"))
+def _listed(values: _Values) -> list[Value]:
+    return values if isinstance(values, list) else as_series(values).to_list()
+
+
+def _chained(columns: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
+    return pa.chunked_array([chunk for column in columns for chunk in column.chunks])

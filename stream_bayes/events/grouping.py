@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from stream_bayes.events.arrays import as_arrow, as_series
+from stream_bayes.events.arrays import POOL, as_arrow, as_series
 from stream_bayes.events.entries import Indices
 
 _SAMPLE = 1000
 _BLOCK = 1 << 15
-_FEWEST_IN_PARALLEL = 250_000
+_FEWEST_IN_PARALLEL = 300_000
 
 
 class Groups(NamedTuple):
@@ -44,9 +44,10 @@ def worth_grouping(columns: list[pa.ChunkedArray]) -> bool:
 
 
 def group(columns: list[pa.ChunkedArray]) -> Groups:
-    with ThreadPoolExecutor(4) as threads:
+    with ThreadPoolExecutor(3) as threads:
         each = threads.map if len(columns[0]) >= _FEWEST_IN_PARALLEL else map
-        encoded = list(each(_encode, columns))
+        others = each(_encode, columns[1:])
+        encoded = [_encode(columns[0]), *others]
     codes, kinds = encoded[0].codes, len(encoded[0].words)
     for column in encoded[1:]:
         kinds *= len(column.words)
@@ -65,7 +66,8 @@ def group(columns: list[pa.ChunkedArray]) -> Groups:
         numbers = np.arange(start, start + len(block))
         np.add.at(sizes, block, 1)
         np.minimum.at(first, block, numbers)
-        np.maximum.at(last, block, numbers)
+        # Where an index repeats, NumPy assigns the last value.
+        last[block] = numbers
     used = np.flatnonzero(sizes)
     used = used[np.argsort(first[used])]
     first = first[used]
@@ -73,9 +75,9 @@ def group(columns: list[pa.ChunkedArray]) -> Groups:
 
 
 def _encode(column: pa.ChunkedArray) -> _Encoded:
-    chunks = column.dictionary_encode().chunks
+    chunks = pa.compute.dictionary_encode(column, memory_pool=POOL).chunks
     words = chunks[-1].dictionary
-    codes = as_series(pa.concat_arrays([chunk.indices for chunk in chunks]))
+    codes = as_series(pa.concat_arrays([chunk.indices for chunk in chunks], POOL))
     if codes.has_nulls():
         codes, words = (
             codes.fill_null(len(words)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import accumulate
 from typing import Self
 
 import msgspec
@@ -19,6 +20,7 @@ from stream_bayes.events.paths import pick
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _LINES_AT_ONCE = 4096
+_CHUNK_BYTES = 512 << 10
 
 
 def as_lines(payload: bytes, items: str | None) -> bytes:
@@ -60,14 +62,11 @@ class JsonLines(Messages):
     @classmethod
     def of(cls, payloads: list[bytes], entries: Indices) -> Self:
         """The lines of all the payloads, found without a Python object for each."""
-        parts = [payload if payload.endswith(b"\n") else payload + b"\n" for payload in payloads]
-        text = b"".join(parts)
-        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
-        buffers = [None, pa.py_buffer(np.concatenate([[0], ends])), pa.py_buffer(text)]
-        lines = pa.Array.from_buffers(pa.large_binary(), len(ends), buffers)
-        payload_ends = np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))
-        sizes = np.diff(np.searchsorted(ends, payload_ends, side="right"), prepend=0)
-        return cls([("", pa.chunked_array([lines]))], entries, sizes)
+        # In chunks that stay in the cache.
+        step = max(_CHUNK_BYTES * len(payloads) // (sum(map(len, payloads)) + 1), 1)
+        runs = (payloads[start : start + step] for start in range(0, len(payloads), step))
+        chunks, sizes = zip(*map(_lines, runs), strict=True)
+        return cls([("", pa.chunked_array(chunks))], entries, np.concatenate(sizes))
 
     def fill(self, cells: Cells, columns: list[pl.Series], paths: Collection[str]) -> None:
         # A few thousand at a time, so that the parsed objects stay in the cache.
@@ -79,6 +78,17 @@ class JsonLines(Messages):
         lines = (line.strip() for line in as_series(self.columns[0][1], chosen).to_list())
         # Alone, a line that is an array would be read as many messages.
         return [b"[%b]" % line if line.startswith(b"[") else line for line in lines]
+
+
+def _lines(payloads: list[bytes]) -> tuple[pa.Array, Indices]:
+    """All the lines, and how many each payload has."""
+    parts = [payload if payload.endswith(b"\n") else payload + b"\n" for payload in payloads]
+    text = b"".join(parts)
+    ends = np.concatenate([[0], (np.frombuffer(text, np.uint8) == ord("\n")).nonzero()[0] + 1])
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(text)]
+    lines = pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
+    edges = ends.searchsorted(list(accumulate(map(len, parts), initial=0)))
+    return lines, edges[1:] - edges[:-1]
 
 
 def _cells(lines: list[bytes], paths: Collection[str]) -> Cells:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from stream_bayes.events.arrays import as_arrow
+from stream_bayes.events.arrays import take
 from stream_bayes.events.cells import Cells
 from stream_bayes.events.entries import Entries, Indices
 from stream_bayes.events.paths import below, descend, leads_to, pick
@@ -62,7 +62,7 @@ class Table(Messages):
     def of_flat(cls, entries: Entries, chosen: Indices, paths: Collection[str]) -> Self:
         """Entries that are one message each."""
         columns = [
-            (name, as_arrow(values if len(chosen) == len(entries) else values.gather(chosen)))
+            (name, values if len(chosen) == len(entries) else take(values, chosen))
             for name in sorted(name for name in entries.names if leads_to(name, paths))
             for values in entries.columns(name)
         ]

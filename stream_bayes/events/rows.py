@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from stream_bayes.events.arrays import as_arrow, as_series
+from stream_bayes.events.arrays import as_arrow, as_series, take
 from stream_bayes.events.cells import Cells
 from stream_bayes.events.entries import Entries, Indices
 from stream_bayes.events.grouping import Groups, group, worth_grouping
@@ -19,8 +19,8 @@ _PLACES_IN_ENTRY = 1 << 32
 
 def reject_whole(entries: Entries, reasons: dict[int, str]) -> list[Rejection]:
     """Entries, by index, that count as one message each because they cannot be taken apart."""
-    rows = entries.rows(np.array(list(reasons))) if reasons else []
-    found = zip(rows, reasons.values(), strict=True)
+    rows = entries.rows(np.array(sorted(reasons))) if reasons else []
+    found = zip(rows, map(reasons.__getitem__, sorted(reasons)), strict=True)
     return [Rejection(entry, None, reason, fields) for (entry, fields), reason in found]
 
 
@@ -61,7 +61,7 @@ class Rows:
         holders, places = self._messages.locate(messages)
         indices, batched = self._messages.entries[holders], self._messages.sizes[holders] > 1
         whole = iter(self._entries.rows(indices[~batched]))
-        ids = iter(self._entries.ids.gather(indices[batched]))
+        ids = iter(as_series(take(self._entries.ids, indices[batched])))
         payloads = iter(self._messages.payloads(messages[batched]) if batched.any() else ())
         name = payload_field.encode()
         rejections = []

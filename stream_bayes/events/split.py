@@ -1,5 +1,6 @@
 """Sorting entries by the form of their messages: flat, JSON or Arrow."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 
 from stream_bayes.events.arrow_messages import ArrowRows
 from stream_bayes.events.arrow_stream import FILE_MARK, STREAM_MARK, open_table
-from stream_bayes.events.entries import Entries
+from stream_bayes.events.entries import Entries, Value
 from stream_bayes.events.json_messages import JsonLines, as_lines
 from stream_bayes.events.limits import (
     MAX_ENTRY_BYTES,
@@ -20,6 +21,7 @@ from stream_bayes.events.messages import Messages, Table
 from stream_bayes.events.source import Source
 
 _MOST_MESSAGES = 2 * MAX_ENTRY_MESSAGES
+_NOT_BLANK = re.compile(rb"\S")
 
 
 @dataclass
@@ -31,16 +33,14 @@ class Split:
 
 def split(entries: Entries, source: Source) -> Split:
     result = Split()
-    payloads, *others = entries.values(source.payload) or [[]]
+    payloads, *others = entries.values(source.payload) or [{}]
     for other in others:
-        for index, (one, two) in enumerate(zip(payloads, other, strict=True)):
-            if two is not None and one != two:
-                result.unreadable[index] = f"{source.payload} must be given once"
+        result.unreadable |= dict.fromkeys(other, f"{source.payload} must be given once")
     flat = np.ones(len(entries), dtype=bool)
     flat[list(result.unreadable)] = False
     sorter = _Sorter(source)
-    for index, payload in enumerate(payloads):
-        if payload and flat[index] and not payload.isspace():
+    for index, payload in payloads.items():
+        if flat[index] and _NOT_BLANK.search(payload):
             flat[index] = False
             try:
                 sorter.take(index, payload)
@@ -61,20 +61,20 @@ class _Sorter:
         self._tables: dict[bytes, dict[int, pa.Table]] = {}
         self._expanded = 0
 
-    def take(self, index: int, payload: bytes) -> None:
+    def take(self, index: int, payload: Value) -> None:
         if len(payload) > MAX_ENTRY_BYTES:
             raise Unreadable(f"is {len(payload):,} bytes; the limit is {MAX_ENTRY_BYTES >> 20} MB")
-        if payload.startswith(STREAM_MARK):
+        if payload[: len(STREAM_MARK)] == STREAM_MARK:
             self._take_arrow(index, payload)
-        elif payload.startswith(FILE_MARK):
+        elif payload[: len(FILE_MARK)] == FILE_MARK:
             raise Unreadable("is an Arrow file; it must be in the Arrow IPC stream format")
         else:
-            lines = as_lines(payload, self._source.items)
+            lines = as_lines(bytes(payload), self._source.items)
             if len(lines) > MAX_ENTRY_MESSAGES and lines.count(b"\n") > MAX_ENTRY_MESSAGES:
                 raise Unreadable(f"holds more than the limit of {MAX_ENTRY_MESSAGES:,} messages")
             self._lines[index] = lines
 
-    def _take_arrow(self, index: int, payload: bytes) -> None:
+    def _take_arrow(self, index: int, payload: Value) -> None:
         if self._expanded > MAX_EXPANDED_BYTES:
             raise TooMuch
         table, size = open_table(payload, self._source.paths)

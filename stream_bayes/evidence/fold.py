@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from stream_bayes.events.arrays import as_series
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.rejection import Rejection
@@ -49,9 +50,9 @@ def fold(entries: Entries, decoder: Decoder, seen: Seen, *, check_tokens: bool =
 
 
 def _drop_resends(entries: Entries, name: str, seen: Seen) -> tuple[Entries, Entries | None, Marks]:
-    tokens = next(iter(entries.columns(name)), None)
-    if tokens is None:
+    if name not in entries.names:
         return entries, None, marks(hash_bytes([]))
+    tokens = as_series(entries.columns(name)[0])
     carries = (tokens.bin.size() > 0).fill_null(False).to_numpy()
     hashes = hash_bytes(tokens.filter(carries).to_list())
     fresh = seen.sets["tokens"].fresh(hashes)

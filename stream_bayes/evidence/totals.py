@@ -34,10 +34,14 @@ class Totals:
 
     def unknown(self, keys: Hashes) -> list[int]:
         """The keys, in order and once each, of campaigns that have no tally."""
-        if len(self._settled_keys):
-            nearest = self._settled_keys.take(self._settled_keys.searchsorted(keys), mode="clip")
-            keys = keys[nearest != keys]
-        return [key for key in dict.fromkeys(keys.tolist()) if key not in self._unsettled_keys]
+        distinct = dict.fromkeys(self._not_settled(keys).tolist())
+        return [key for key in distinct if key not in self._unsettled_keys]
+
+    def _not_settled(self, keys: Hashes) -> Hashes:
+        if not len(self._settled_keys):
+            return keys
+        nearest = self._settled_keys.take(self._settled_keys.searchsorted(keys), mode="clip")
+        return keys.compress(nearest != keys)
 
     def add(self, frame: pl.DataFrame) -> Hashes:
         """Take in more tallies, and return the keys of their campaigns."""
@@ -49,7 +53,7 @@ class Totals:
         if self._recent_rows > max(_FEWEST_TO_SETTLE, len(self._settled_keys) // 2):
             self.settle()
             return keys
-        self._unsettled_keys.update(self.unknown(keys))
+        self._unsettled_keys.update(self._not_settled(keys).tolist())
         if len(self._recent) > _MOST_PIECES:
             self._recent = [tallies.stack(self._recent).rechunk()]
         return keys

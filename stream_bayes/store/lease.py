@@ -13,6 +13,9 @@ from stream_bayes.store.keys import Keys
 from stream_bayes.store.link import Argument, Link, pairs, script
 from stream_bayes.store.progress import FORMAT, State
 
+# Enough to keep Redis busy, and few enough that other clients do not wait long behind them.
+_MOST_UNCONFIRMED = 4
+
 
 class Refused(Exception):
     """A write changed nothing, because the writer's view is out of date. It must reload."""
@@ -44,14 +47,15 @@ class Lease:
     def begin_write(self, name: str, keys: Sequence[str], arguments: Sequence[Argument]) -> None:
         """As `write`, but Redis works while the caller goes on. `confirm` must follow."""
         guarded = [self.keys.state, self.keys.lease, self.keys.config, *keys]
+        self.confirm(leaving=_MOST_UNCONFIRMED - 1)
         self._renewed_at = time.monotonic()
         self._unconfirmed += 1
         self.link.send(
             "EVAL", script("fence", name), len(guarded), *guarded, *self._credentials, *arguments
         )
 
-    def confirm(self) -> None:
-        while self._unconfirmed:
+    def confirm(self, leaving: int = 0) -> None:
+        while self._unconfirmed > leaving:
             self._unconfirmed -= 1
             if refusal := self.link.receive():
                 raise Refused(refusal.decode())

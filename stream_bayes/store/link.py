@@ -5,17 +5,21 @@ reshape them one entry at a time. Here each command is sent once and replies are
 """
 
 import socket
+import weakref
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from secrets import token_hex
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from redis import ConnectionError as RedisConnectionError
 from redis import Redis
 
 Argument = bytes | str | int | float
 _DEFAULT_TIMEOUT = 10.0
+_BUFFER_BYTES = 9 << 19
 
 
 @cache
@@ -34,7 +38,8 @@ class Link:
         self._connection: Any = self._pool.get_connection()
         self._timeout = self._connection.socket_timeout or _DEFAULT_TIMEOUT
         self._awaited = 0
-        self._buffer, self._end = bytearray(), b""
+        self._end = b""
+        self._spare: list[NDArray[np.uint8]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -81,22 +86,28 @@ class Link:
         self.send_all([*commands, ("PING", marker)])
 
     def receive_bytes(self) -> memoryview:
-        """Their replies, unparsed, in a buffer that the next call overwrites."""
+        """Their replies, unparsed."""
         source: socket.socket = self._connection._sock
         size, usual_timeout = 0, source.gettimeout()
+        memory = self._spare.pop() if self._spare else np.empty(_BUFFER_BYTES, np.uint8)
+        # Fresh memory costs more to touch than to fill, so it comes back once nothing views it.
+        weakref.finalize(buffer := memory[:], self._spare.append, memory)
         try:
             source.settimeout(self._timeout)
-            while not self._buffer.endswith(self._end, 0, size):
-                if size == len(self._buffer):
-                    self._buffer = self._buffer + bytes(max(size, 1 << 20))
-                if not (received := source.recv_into(memoryview(self._buffer)[size:])):
+            while buffer[:size].data[-len(self._end) :] != self._end:
+                if size == len(buffer):
+                    buffer = np.resize(buffer, 2 * size)
+                if not (received := source.recv_into(buffer.data[size:])):
                     raise ConnectionResetError("Connection closed by server")
                 size += received
             source.settimeout(usual_timeout)
         except OSError as error:
             raise RedisConnectionError(str(error)) from error
         self._awaited = 0
-        return memoryview(self._buffer)[: size - len(self._end)]
+        return buffer.data[: size - len(self._end)]
+
+    def free_buffers(self) -> None:
+        self._spare = []
 
     def call(self, *command: Argument) -> Any:
         self.send(*command)

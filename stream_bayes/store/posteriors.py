@@ -1,46 +1,49 @@
-"""Writing and removing posterior hashes. The caller confirms the writes on its lease."""
+"""The writes that replace and remove posterior hashes, for `Lease.begin_write`."""
 
 import json
+from collections.abc import Iterator
 
 import polars as pl
 
 from stream_bayes.metrics.summaries import Summaries
-from stream_bayes.store.lease import Lease
+from stream_bayes.store.keys import Keys
+
+Write = tuple[str, list[str], list[str]]
+"""A script, its keys and its arguments."""
 
 # Lua's unpack fails near 8,000 items, and this many hashes hold Redis for about 5 ms.
 _SLICE = 500
 
 
-def publish(lease: Lease, metric: str, summaries: Summaries) -> None:
-    keys = lease.keys.posteriors(metric, summaries.campaigns, summaries.variants)
-    indexed = summaries.campaigns[: summaries.variants.count("")]
-    names = json.dumps(summaries.fields.columns)
-    for start in range(0, len(keys), _SLICE):
+def publish(keys: Keys, metric: str, summaries: Summaries) -> Iterator[Write]:
+    names, rows = json.dumps(summaries.fields.columns), _rows(summaries.fields)
+    for part, hashes, indexed in _slices(keys, metric, summaries.campaigns, summaries.variants):
+        values = "\t".join(rows[part]).replace("\t", '","')
+        yield "publish", hashes, [names, f'["{values}"]', *indexed]
+
+
+def withdraw(keys: Keys, metric: str, campaigns: list[str], variants: list[str]) -> Iterator[Write]:
+    for _, hashes, indexed in _slices(keys, metric, campaigns, variants):
+        yield "withdraw", hashes, indexed
+
+
+def _slices(
+    keys: Keys, metric: str, campaigns: list[str], variants: list[str]
+) -> Iterator[tuple[slice, list[str], list[str]]]:
+    """Whole campaigns, whose variant is "", must come first."""
+    hashes = keys.posteriors(metric, campaigns, variants)
+    indexed = campaigns[: variants.count("")]
+    for start in range(0, len(hashes), _SLICE):
         part = slice(start, start + _SLICE)
-        arguments = [names, _json_texts(summaries.fields[part]), *indexed[part]]
-        lease.begin_write("publish", [lease.keys.index(metric), *keys[part]], arguments)
+        yield part, [keys.index(metric), *hashes[part]], indexed[part]
 
 
-def _json_texts(fields: pl.DataFrame) -> str:
-    """All the values in one JSON array of strings. Only the CSV writer gives plain decimals."""
+def _rows(fields: pl.DataFrame) -> list[str]:
+    """Each row's values, between tabs. Only the CSV writer gives plain decimals."""
     if "variants" in fields.columns:
         escaped = pl.col("variants").str.replace_many(["\\", '"'], ["\\\\", "\\u0022"])
         fields = fields.with_columns(escaped)
-    between = '","'
-    rows = fields.write_csv(
-        include_header=False,
-        separator="\t",
-        line_terminator="\t",
-        quote_style="never",
-        float_scientific=False,
+    text = fields.write_csv(
+        include_header=False, separator="\t", quote_style="never", float_scientific=False
     )
-    return f'["{rows[:-1].replace(chr(9), between)}"]'
-
-
-def withdraw(lease: Lease, metric: str, campaigns: list[str], variants: list[str]) -> None:
-    """Whole campaigns, whose variant is "", come first."""
-    keys = lease.keys.posteriors(metric, campaigns, variants)
-    indexed = campaigns[: variants.count("")]
-    for start in range(0, len(keys), _SLICE):
-        part = slice(start, start + _SLICE)
-        lease.begin_write("withdraw", [lease.keys.index(metric), *keys[part]], indexed[part])
+    return text.split("\n")[:-1]

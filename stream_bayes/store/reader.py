@@ -11,9 +11,9 @@ from stream_bayes.store.link import Argument, Link, script
 from stream_bayes.store.pages import Page, ParsedPage, read_page
 
 _CALL_BYTES, _CALL_ENTRIES = 4 << 20, 10_000
-_BATCH_BYTES, _BATCH_ENTRIES = 32 << 20, 150_000
+_BATCH_BYTES, _BATCH_ENTRIES = 48 << 20, 250_000
+_FIRST_BATCH_BYTES = 12 << 20
 _FEWEST, _MOST_UNCHECKED = 8, 32
-_FEWEST_RAW = 1024
 
 
 class Reader:
@@ -35,15 +35,22 @@ class Reader:
         streams = [*self._cursors, *self._cursors.values()]
         self._link.send("XREAD", "COUNT", count, *block, "STREAMS", *streams)
         reply = dict(self._link.receive(wait) or ())
+        # Nothing else can happen until a backlog's first batch is in, so that one is small.
+        most_bytes = _BATCH_BYTES if self.behind else _FIRST_BATCH_BYTES
+        share = most_bytes / max(len(reply), 1), _BATCH_ENTRIES / max(len(reply), 1)
+        if not self.behind:
+            self._link.free_buffers()
         self.behind = False
         with _no_garbage_collection():
             return {
-                name.decode(): self._catch_up(name.decode(), ParsedPage(rows), count, len(reply))
+                name.decode(): self._catch_up(name.decode(), ParsedPage(rows), count, *share)
                 for name, rows in reply.items()
                 if rows
             }
 
-    def _catch_up(self, stream: str, page: Page, asked: int, sharers: int) -> Entries:
+    def _catch_up(
+        self, stream: str, page: Page, asked: int, most_bytes: float, most_entries: float
+    ) -> Entries:
         """Read on from a first page. Redis builds each page while the one before is unpacked."""
         runs: list[Entries] = []
         size = count = 0
@@ -51,7 +58,7 @@ class Reader:
             size, count = size + page.size, count + page.count
             more = page.count >= asked
             asked = self._counts[stream] = _next_count(page, self._counts[stream], bool(runs))
-            full = size * sharers >= _BATCH_BYTES or count * sharers >= _BATCH_ENTRIES
+            full = size >= most_bytes or count >= most_entries
             receive = self._ask(stream, page.last_id, asked) if more and not full else None
             runs.append(page.entries())
             self._cursors[stream] = runs[-1].last_id
@@ -74,7 +81,7 @@ class Reader:
         # A count that suits plain entries would fetch gigabytes if batches came next.
         if 4 * count > _MOST_UNCHECKED:
             commands.append(("EVAL", script("peek"), 1, stream, after))
-        if count >= _FEWEST_RAW and link.has_socket:
+        if link.has_socket:
             link.send_for_bytes(commands)
             return lambda: read_page(link.receive_bytes())
         link.send_all(commands)
