@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+import analyze
 import live
 import throughput
 from redis import Redis
@@ -13,7 +14,7 @@ LIVE = {"latency": live.latency, "idle": live.idle}
 
 
 def main() -> None:
-    names = [*throughput.CASES, *LIVE]
+    names = [*throughput.CASES, *LIVE, "analyze"]
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size")
@@ -29,6 +30,8 @@ def main() -> None:
             redis.flushall()
             if name in LIVE:
                 print(LIVE[name](url, 30 * options.scale), flush=True)
+            elif name == "analyze":
+                print(analyze.measure(options.scale, options.rounds), flush=True)
             else:
                 case = throughput.CASES[name]
                 print(throughput.measure(redis, case, options.scale, options.rounds), flush=True)

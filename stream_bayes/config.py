@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -90,7 +90,7 @@ class Config(Settings):
                     f' "{source.stream}", which would count its events twice'
                 )
             if re.fullmatch(
-                rf"{self.namespace}:(log|rejected|control|alerts|seen:.*)", source.stream
+                rf"{self.namespace}:(log|rejected|control|alerts|imports|seen:.*)", source.stream
             ):
                 raise ValueError(f'sources.{name}.stream is "{source.stream}", a key of the worker')
             readers[source.stream] = name
@@ -121,6 +121,11 @@ class Config(Settings):
     def as_json(self) -> str:
         """With every default written out, so that it means the same to any version."""
         return self.model_dump_json(exclude_none=True)
+
+    def unused(self, events: Iterable[str]) -> list[str]:
+        """The event names that no metric uses."""
+        used = {event for metric in self.metrics.values() for event in metric.events}
+        return sorted(set(events) - used)
 
     @cached_property
     def needs(self) -> Needs:

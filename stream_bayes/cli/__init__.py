@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import typer
 
-from stream_bayes.cli import checking, demo, reading, rejected, sending, working
+from stream_bayes.cli import checking, demo, files, reading, rejected, sending, working
 from stream_bayes.cli.output import complain
 from stream_bayes.errors import StreamBayesError
 
@@ -21,6 +21,8 @@ app.command()(working.worker)
 app.command()(sending.send)
 app.command()(reading.show)
 app.command()(reading.status)
+app.command("import")(files.import_files)
+app.command()(files.analyze)
 app.add_typer(rejected.app, name="rejected")
 app.add_typer(checking.app, name="config")
 

@@ -34,6 +34,12 @@ Namespace = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TABLE_LIMIT = 100
+Limit = Annotated[
+    int | None,
+    typer.Option(min=1, help=f"At most this many campaigns.  [default: {TABLE_LIMIT} in a table]"),
+]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 
 def load(path: Path | None) -> "Config | None":

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from stream_bayes.metrics.posterior import Posterior
-
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _UNLIMITED_WIDTH = 10_000
 
@@ -31,7 +29,9 @@ def complain(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    import msgspec
+
+    print(msgspec.json.format(json.dumps(value), indent=2))
 
 
 def moment(seconds: float) -> str:
@@ -75,29 +75,3 @@ def print_table(content: "Table") -> None:
     from rich.console import Console
 
     Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(content)
-
-
-def print_posteriors(posteriors: "Sequence[Posterior]", about: str) -> None:
-    """One metric's posteriors."""
-    from stream_bayes.metrics.registry import MODELS
-
-    first = posteriors[0]
-    data = MODELS[first.model].data
-    names = ["campaign", "variant"] if any(each.variant for each in posteriors) else ["campaign"]
-    notes = ["flags"] if any(each.flags for each in posteriors) else []
-
-    def row(each: "Posterior") -> list[str]:
-        mean, low, high = (
-            figure(each.fields.get(name), spread=each.sd) for name in ("mean", "ci_low", "ci_high")
-        )
-        return [
-            *[each.campaign, each.variant or "(all)"][: len(names)],
-            *(figure(each.fields.get(name)) for name in data),
-            mean,
-            f"{low} to {high}" if each.mean is not None else "-",
-            *[", ".join(each.flags)][: len(notes)],
-        ]
-
-    print(printable(f"{first.metric}: {about}"))
-    figures = [*data, "mean", f"{first.ci_level * 100:g}% interval"]
-    print_table(table(names, figures, map(row, posteriors), notes))

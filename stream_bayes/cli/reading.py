@@ -6,11 +6,22 @@ from typing import Annotated
 
 import typer
 
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Namespace, Url, connected, load
-from stream_bayes.cli.output import complain, moment, print_json, print_posteriors, printable
+from stream_bayes.cli.options import (
+    DEFAULT_URL,
+    TABLE_LIMIT,
+    ConfigFile,
+    Csv,
+    Json,
+    Limit,
+    Namespace,
+    Url,
+    connected,
+    load,
+)
+from stream_bayes.cli.output import complain, moment, print_json, printable
+from stream_bayes.cli.posteriors import first_campaigns, print_posteriors
 from stream_bayes.errors import StreamBayesError
 
-_TABLE_LIMIT = 100
 _LEDGER = ("received", "applied", "duplicates", "filtered", "rejected", "lost", "backlog")
 
 
@@ -20,13 +31,9 @@ def show(
     ] = None,
     metric: Annotated[str | None, typer.Option(help="Only this metric.")] = None,
     variant: Annotated[str | None, typer.Option(help="Only this variant.")] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            min=1, help=f"At most this many campaigns.  [default: {_TABLE_LIMIT} in a table]"
-        ),
-    ] = None,
+    limit: Limit = None,
     json: Json = False,
+    csv: Csv = False,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
     namespace: Namespace = None,
@@ -34,27 +41,19 @@ def show(
     """Print published posteriors."""
     from stream_bayes.settings import suggest
 
-    limit = limit or (None if json or campaigns else _TABLE_LIMIT)
+    limit = limit or (None if json or csv or campaigns else TABLE_LIMIT)
     with connected(redis, load(config), namespace) as client:
         metrics = client.config().metrics
         if metric is not None and metric not in metrics:
             raise StreamBayesError(f'there is no metric "{metric}". {suggest(metric, metrics)}')
         found = {}
         for name in [metric] if metric else metrics:
-            names = campaigns or client.campaigns(name)
-            if limit and len(names) > limit:
-                complain(
-                    f"{name}: the first {limit:,} of {len(names):,} campaigns; --limit shows more."
-                )
-            every = client.posteriors(name, names[:limit])
+            names = first_campaigns(name, campaigns or client.campaigns(name), limit)
+            every = client.posteriors(name, names)
             if chosen := [each for each in every if variant in (None, each.variant)]:
                 found[name] = chosen
         health = client.status()
-    if json:
-        print_json([each.as_dict() for chosen in found.values() for each in chosen])
-    for number, (name, chosen) in enumerate(() if json else found.items()):
-        print(end="\n" * bool(number))
-        print_posteriors(chosen, metrics[name].describe())
+    print_posteriors(found, metrics, as_json=json, as_csv=csv)
     if health.backlog and not health.worker:
         complain(health.warnings[0])
     present = {each.campaign for chosen in found.values() for each in chosen}

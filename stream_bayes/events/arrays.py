@@ -15,6 +15,14 @@ POOL = pa.system_memory_pool()
 """Shared with NumPy. Arrow's own pool would touch tens of megabytes more in each thread."""
 
 
+def keep_heap() -> None:
+    """Once glibc has freed a block this large it keeps its heap from one batch to the next.
+
+    Otherwise it hands the memory back after each and faults it in again. None is touched here.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 def as_arrow(column: pl.Series | NDArray[Any]) -> pa.ChunkedArray:
     return pa.chunked_array(pl.Series(column))
 

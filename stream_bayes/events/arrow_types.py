@@ -12,7 +12,7 @@ from stream_bayes.events.paths import leads_to, normal
 
 VIEWS = (pa.string_view(), pa.binary_view())
 TEXTS = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
-LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.MapType)
 
 _USUAL = {kind.id for kind in (*TEXTS, *VIEWS, pa.int64(), pa.float64(), pa.timestamp("us"))}
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from stream_bayes.events.entries import Entries
 from stream_bayes.events.mapping import Draft, drafts, filtered_out
 from stream_bayes.events.needs import Needs
 from stream_bayes.events.rejection import Rejection
-from stream_bayes.events.rows import Rows, reject_whole
+from stream_bayes.events.rows import Rows, alike, reject_whole
 from stream_bayes.events.rules import check
 from stream_bayes.events.source import Source
 from stream_bayes.events.split import split
@@ -37,51 +38,63 @@ class Decoded:
 
 
 @dataclass(frozen=True)
+class Judged:
+    """What became of each row of some cells. Those in none of the last four have `events`."""
+
+    events: pl.DataFrame
+    reasons: dict[int, str]
+    blank: NDArray[np.bool_]
+    filtered: NDArray[np.bool_]
+    silent: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
 class Decoder:
     source: Source
     needs: Needs
     now: int
     """In microseconds."""
     admit: Admit | None = None
+    reject_silent: bool = True
+    """For a wide row that yields no event. On a stream it is kept, as the mapping may be wrong."""
 
     def decode(self, entries: Entries) -> Decoded:
         parts = split(entries, self.source)
         decoded = Decoded(received=len(parts.unreadable))
         decoded.rejections += reject_whole(entries, parts.unreadable)
+        arrivals = partial(entries.arrivals, now=self.now)
         for messages in parts.groups:
-            rows = Rows(entries, messages, self.now)
-            cells = rows.cells(self.source.paths)
-            blank = cells.rows(cells.blank)
-            filtered = filtered_out(cells, self.source) & ~cells.rows(cells.unreadable) & ~blank
-            events, reasons = self._checked(cells, blank | filtered)
-            if not events.is_empty():
-                decoded.events.append(rows.timed(events))
-            decoded.rejections += rows.rejections(reasons, self.source.payload)
-            decoded.received += int(rows.repeats[~blank].sum())
-            decoded.filtered += int(rows.repeats[filtered].sum())
+            rows = Rows(messages, arrivals, alike(messages, arrivals))
+            judged = self.judge(rows.cells(self.source.paths))
+            if not judged.events.is_empty():
+                decoded.events.append(rows.timed(judged.events))
+            decoded.rejections += rows.rejections(entries, judged.reasons, self.source.payload)
+            decoded.received += int(rows.repeats[~judged.blank].sum())
+            decoded.filtered += int(rows.repeats[judged.filtered].sum())
         return decoded
 
-    def _checked(
-        self, cells: Cells, ignored: NDArray[np.bool_]
-    ) -> tuple[pl.DataFrame, dict[int, str]]:
+    def judge(self, cells: Cells) -> Judged:
         """A message is rejected whole, so a wide row never counts in part."""
+        blank = cells.rows(cells.blank)
+        filtered = filtered_out(cells, self.source) & ~cells.rows(cells.unreadable) & ~blank
+        ignored = blank | filtered
         frames, reasons, silent = [], dict(cells.unreadable), ~ignored
         for draft in drafts(cells, self.source):
             events, broken = check(draft, self.needs, self.now)
             frames.append(events)
             silent[events["row"].to_numpy()] = False
             reasons = broken | _faults(cells, draft) | reasons
-        if silent.any():
+        if self.reject_silent and silent.any():
             wide = ", ".join(self.source.wide_paths)
             reason = f"none of {wide} has a value, so the message yields no event"
             reasons = dict.fromkeys(np.flatnonzero(silent).tolist(), reason) | reasons
         reasons = {row: reason for row, reason in reasons.items() if not ignored[row]}
-        if not frames:
-            return pl.DataFrame(), reasons
-        events = _without(pl.concat(frames, how="diagonal"), ignored | cells.rows(reasons))
+        rejected, events = cells.rows(reasons), pl.DataFrame()
+        if frames:
+            events = _without(pl.concat(frames, how="diagonal"), ignored | rejected)
         if self.admit and not events.is_empty() and (refused := self.admit(events)):
-            return _without(events, cells.rows(refused)), reasons | refused
-        return events, reasons
+            events, reasons = _without(events, cells.rows(refused)), reasons | refused
+        return Judged(events, reasons, blank, filtered, silent & ~rejected)
 
 
 def _faults(cells: Cells, draft: Draft) -> dict[int, str]:

@@ -37,7 +37,7 @@ def json_payloads(events: Iterable[Mapping[str, Any]]) -> Iterator[tuple[bytes, 
         raise InputError(f"events is a {type(events).__name__}; it must be many dicts, or a table")
     remaining = iter(events)
     while chunk := list(islice(remaining, ENTRY_MESSAGES)):
-        yield from _within_size(chunk, _json)
+        yield from within_size(chunk, _json)
 
 
 def _json(events: list[Mapping[str, Any]]) -> bytes:
@@ -68,13 +68,14 @@ def arrow_payloads(events: object) -> Iterator[tuple[bytes, int]]:
     # A slice of a categorical column would carry all of its categories.
     table = table.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     for chunk in table.iter_slices(ENTRY_MESSAGES):
-        yield from _within_size(chunk, lambda part: part.write_ipc_stream(None).getvalue())
+        yield from within_size(chunk, lambda part: part.write_ipc_stream(None).getvalue())
 
 
-def _within_size(chunk: Any, encode: Any) -> Iterator[tuple[bytes, int]]:
+def within_size(chunk: Any, encode: Any) -> Iterator[tuple[bytes, int]]:
+    """The chunk, or else its halves, as payloads that each suit one entry."""
     payload = encode(chunk)
     if len(payload) <= _ENTRY_BYTES or len(chunk) == 1:
         yield payload, len(chunk)
     else:
-        yield from _within_size(chunk[: len(chunk) // 2], encode)
-        yield from _within_size(chunk[len(chunk) // 2 :], encode)
+        yield from within_size(chunk[: len(chunk) // 2], encode)
+        yield from within_size(chunk[len(chunk) // 2 :], encode)

@@ -1,6 +1,6 @@
 """Messages as rows, where one row may stand for many identical messages."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,9 @@ PERIOD_SECONDS = 300
 """Messages that arrive in different periods never share a row: it is the finest time bucket."""
 _PLACES_IN_ENTRY = 1 << 32
 
+Arrivals = Callable[[Indices], Indices]
+"""Gives the time of each of some entries, in microseconds."""
+
 
 def reject_whole(entries: Entries, reasons: dict[int, str]) -> list[Rejection]:
     """Entries, by index, that count as one message each because they cannot be taken apart."""
@@ -24,10 +27,21 @@ def reject_whole(entries: Entries, reasons: dict[int, str]) -> list[Rejection]:
     return [Rejection(entry, None, reason, fields) for (entry, fields), reason in found]
 
 
+def alike(messages: Messages, arrivals: Arrivals | None = None) -> Groups | None:
+    """The messages that are equal and arrived in one period, if there are many."""
+    columns = [column for _, column in messages.columns]
+    if not worth_grouping(columns):
+        return None
+    period = PERIOD_SECONDS * 1_000_000
+    # Entries are in order of time, so the two ends tell whether one period holds them all.
+    if arrivals and np.ptp(arrivals(messages.entries[[0, -1]]) // period):
+        columns.append(as_arrow(np.repeat(arrivals(messages.entries) // period, messages.sizes)))
+    return group(columns)
+
+
 class Rows:
-    def __init__(self, entries: Entries, messages: Messages, now: int) -> None:
-        self._entries, self._messages, self._now = entries, messages, now
-        self._groups = self._group()
+    def __init__(self, messages: Messages, arrivals: Arrivals, groups: Groups | None) -> None:
+        self._messages, self._arrivals, self._groups = messages, arrivals, groups
         self.repeats = self._groups.sizes if self._groups else np.ones(len(messages), np.int64)
 
     def cells(self, paths: Collection[str]) -> Cells:
@@ -53,15 +67,17 @@ class Rows:
         kept = [column for column in events if column.name not in ("row", "ts")]
         return pl.DataFrame(kept + [pl.Series(name, values) for name, values in added.items()])
 
-    def rejections(self, reasons: dict[int, str], payload_field: str) -> list[Rejection]:
+    def rejections(
+        self, entries: Entries, reasons: dict[int, str], payload_field: str
+    ) -> list[Rejection]:
         """One for each message that these rows stand for."""
         if not reasons:
             return []
-        rows, messages = self._expand(np.sort(np.fromiter(reasons, np.int64)))
+        rows, messages = self.expand(reasons)
         holders, places = self._messages.locate(messages)
         indices, batched = self._messages.entries[holders], self._messages.sizes[holders] > 1
-        whole = iter(self._entries.rows(indices[~batched]))
-        ids = iter(as_series(take(self._entries.ids, indices[batched])))
+        whole = iter(entries.rows(indices[~batched]))
+        ids = iter(as_series(take(entries.ids, indices[batched])))
         payloads = iter(self._messages.payloads(messages[batched]) if batched.any() else ())
         name = payload_field.encode()
         rejections = []
@@ -72,21 +88,10 @@ class Rows:
             )
         return rejections
 
-    def _group(self) -> Groups | None:
-        columns = [column for _, column in self._messages.columns]
-        if not worth_grouping(columns):
-            return None
-        holders = self._messages.entries
-        # Entries are in order of time, so the two ends tell whether one period holds them all.
-        start, end = self._periods(holders[[0, -1]])
-        if start != end:
-            periods = np.repeat(self._periods(holders), self._messages.sizes)
-            columns.append(as_arrow(periods))
-        return group(columns)
-
-    def _expand(self, rows: Indices) -> tuple[Indices, Indices]:
+    def expand(self, chosen: Collection[int]) -> tuple[Indices, Indices]:
         """The row and the number of each message in these rows."""
-        if not self._groups:
+        rows = np.sort(np.fromiter(chosen, np.int64))
+        if not (self._groups and chosen):
             return rows, rows
         codes = self._groups.codes
         row_of_code = np.full(codes.max() + 1, -1)
@@ -94,14 +99,11 @@ class Rows:
         messages = np.flatnonzero(row_of_code[codes] >= 0)
         return row_of_code[codes[messages]], messages
 
-    def _periods(self, indices: Indices) -> Indices:
-        return self._entries.arrivals(indices, self._now) // (PERIOD_SECONDS * 1_000_000)
-
     def _times(self, events: pl.DataFrame, holders: Indices) -> pl.Series:
         indices = self._messages.entries
         if len(indices) < len(holders):
-            arrivals = self._entries.arrivals(indices, self._now)[holders]
+            arrivals = self._arrivals(indices)[holders]
         else:
-            arrivals = self._entries.arrivals(indices[holders], self._now)
+            arrivals = self._arrivals(indices[holders])
         times = pl.Series(arrivals)
         return events["ts"].fill_null(times) if "ts" in events.columns else times

@@ -137,6 +137,11 @@ class Source(Settings):
         }
 
     @cached_property
+    def number_paths(self) -> frozenset[str]:
+        picks = [self.picks[name] for name in ("count", "value", "exposure") if name in self.picks]
+        return frozenset([path for pick in picks for path in pick.paths] + self.wide_paths)
+
+    @cached_property
     def paths(self) -> frozenset[str]:
         """Every path that is read from a message."""
         return frozenset(

@@ -35,18 +35,23 @@ def fold(entries: Entries, decoder: Decoder, seen: Seen, *, check_tokens: bool =
     ledger += Ledger(
         received=decoded.received, filtered=decoded.filtered, rejected=len(decoded.rejections)
     )
-    folded = None
-    if decoded.events:
-        events = _with_defaults(tallies.stack(decoded.events), decoder.source.is_wide)
-        accepted = _messages(events, decoder.source.is_wide)
-        duplicates = 0
-        if "id" in events.columns:
-            events, duplicates, new["ids"] = _drop_duplicates(events, seen, decoder.source.is_wide)
-        if "user" in events.columns:
-            events, new["users"] = _mark_users(events, seen.sets["users"])
-        ledger += Ledger(applied=accepted - duplicates, duplicates=duplicates)
-        folded = tallies.add([_as_tallies(events)], tallies.BUCKETED) if events.height else None
-    return Change(ledger, folded, {k: v for k, v in new.items() if len(v)}, decoded.rejections)
+    counted = tally(decoded.events, seen, wide=decoder.source.is_wide)
+    new = {kind: each for kind, each in (new | counted.marks).items() if len(each)}
+    return Change(ledger + counted.ledger, counted.tallies, new, decoded.rejections)
+
+
+def tally(frames: list[pl.DataFrame], seen: Seen, *, wide: bool) -> Change:
+    """The change that some checked events make, as `Decoded` describes them."""
+    if not frames:
+        return Change()
+    events = _with_defaults(tallies.stack(frames), wide)
+    accepted, duplicates, new = _messages(events, wide), 0, {}
+    if "id" in events.columns:
+        events, duplicates, new["ids"] = _drop_duplicates(events, seen, wide)
+    if "user" in events.columns:
+        events, new["users"] = _mark_users(events, seen.sets["users"])
+    folded = tallies.add([_as_tallies(events)], tallies.BUCKETED) if events.height else None
+    return Change(Ledger(applied=accepted - duplicates, duplicates=duplicates), folded, new)
 
 
 def _drop_resends(entries: Entries, name: str, seen: Seen) -> tuple[Entries, Entries | None, Marks]:

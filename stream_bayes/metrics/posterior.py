@@ -27,8 +27,9 @@ class Posterior:
     fields: dict[str, Any]
 
     @classmethod
-    def of(cls, metric: str, campaign: str, variant: str | None, texts: Mapping[str, str]) -> Self:
-        fields = {name: _READERS.get(name, _number)(text) for name, text in texts.items()}
+    def of(cls, metric: str, campaign: str, variant: str | None, given: Mapping[str, Any]) -> Self:
+        """From a hash's texts, or from a row of `Summaries`."""
+        fields = {k: _READERS.get(k, _number)(v) for k, v in given.items() if v is not None}
         return cls(metric, campaign, variant or None, fields)
 
     @property
@@ -70,5 +71,6 @@ class Posterior:
             raise AttributeError(f"this posterior has no field {name}") from None
 
 
-def _number(text: str) -> float:
-    return int(text) if text.isdigit() and len(text) < 16 else float(text)
+def _number(given: str | float) -> float:
+    number = float(given)
+    return int(number) if number.is_integer() and abs(number) < 1e15 else number

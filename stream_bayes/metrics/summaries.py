@@ -1,6 +1,7 @@
 """The fields of the posterior hashes."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import compress
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.metric import Metric
+from stream_bayes.metrics.posterior import Posterior
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,13 @@ class Summaries:
     variants: list[str]
     fields: pl.DataFrame
     """A row for each arm above. The mean comes first, and what does not apply is null."""
+
+    def posteriors(self, metric: str, campaigns: Collection[str]) -> list[Posterior]:
+        """Those of some campaigns in order of name, each followed by its variants."""
+        arms = enumerate(zip(self.campaigns, self.variants, strict=True))
+        chosen = sorted((arm, row) for row, arm in arms if arm[0] in campaigns)
+        rows = self.fields[[row for _, row in chosen]].iter_rows(named=True)
+        return [Posterior.of(metric, *arm, row) for (arm, _), row in zip(chosen, rows, strict=True)]
 
 
 def summarise(metric: Metric, arms: Arms, covered: NDArray[np.bool_]) -> Summaries:

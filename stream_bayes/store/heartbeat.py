@@ -17,6 +17,7 @@ def beat(
         msgspec.json.encode(published),
         json.dumps(fields),
         lease.keys.group,
+        lease.keys.imports,
     ]
     for cursor in cursors.values():
         arguments += [cursor.entry, cursor.passed]

@@ -20,6 +20,7 @@ class Keys:
         except ValueError as error:
             raise ConfigError(f'the namespace is "{namespace}"; {error}.') from None
         self.events = f"{namespace}:events"
+        self.imports = f"{namespace}:imports"
         self.status = f"{namespace}:status"
         self.config = f"{namespace}:config"
         self.control = f"{namespace}:control"
@@ -41,6 +42,9 @@ class Keys:
 
     def shard(self, number: int) -> str:
         return f"{self.namespace}:shard:{number}"
+
+    def imported(self, content: str) -> str:
+        return f"{self.namespace}:imported:{content}"
 
     def seen(self, kind: str) -> str:
         return f"{self.namespace}:seen:{kind}"

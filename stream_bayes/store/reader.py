@@ -4,8 +4,7 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
+from stream_bayes.events.arrays import keep_heap
 from stream_bayes.events.entries import Entries
 from stream_bayes.store.link import Argument, Link, script
 from stream_bayes.store.pages import Page, ParsedPage, read_page
@@ -22,9 +21,7 @@ class Reader:
     def __init__(self, link: Link, cursors: dict[str, str]) -> None:
         self._link, self._cursors = link, dict(cursors)
         self._counts = dict.fromkeys(cursors, _FEWEST)
-        # Once glibc has freed a block this large it keeps its heap between pages, where otherwise
-        # it would hand the memory back after each and fault it in again. None of it is touched.
-        np.empty(31 << 20, np.uint8)
+        keep_heap()
         self.behind = False
         """Whether the last read left entries waiting."""
 

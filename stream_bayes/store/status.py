@@ -54,7 +54,6 @@ def read_status(link: Link, keys: Keys, config: Config) -> Status:
     names = list(streams.sources_by_stream(config))
     found = streams.survey(link, names)
     holder, beat = link.call("GET", keys.lease), pairs(link.call("HGETALL", keys.status))
-    used = {event for metric in config.metrics.values() for event in metric.events}
     return Status(
         **msgspec.structs.asdict(progress.ledger),
         backlog=streams.backlog(progress.cursors, found),
@@ -64,9 +63,7 @@ def read_status(link: Link, keys: Keys, config: Config) -> Status:
         metrics=list(config.metrics),
         streams=names,
         rejected_waiting=progress.rejected_waiting,
-        unused_events=[
-            name for name in json.loads(beat.get(b"event_names", "[]")) if name not in used
-        ],
+        unused_events=config.unused(json.loads(beat.get(b"event_names", "[]"))),
         ids=int(beat.get(b"ids", 0)),
         ids_since=int(beat[b"ids_since"]) if b"ids_since" in beat else None,
     )

@@ -20,7 +20,8 @@ class Survey(NamedTuple):
 
 def sources_by_stream(config: Config) -> dict[str, Source]:
     named = {source.stream: source for source in config.sources.values() if source.stream}
-    return {Keys(config.namespace).events: Source()} | named
+    keys = Keys(config.namespace)
+    return {keys.events: Source()} | named | {keys.imports: Source()}
 
 
 def survey(link: Link, streams: list[str]) -> dict[str, Survey | None]:

@@ -1,0 +1,232 @@
+"""`import` and `analyze`."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_bayes.cli import mapping
+from stream_bayes.cli.options import (
+    DEFAULT_URL,
+    TABLE_LIMIT,
+    ConfigFile,
+    Csv,
+    Json,
+    Limit,
+    Namespace,
+    Url,
+    connected,
+    load,
+)
+from stream_bayes.cli.output import complain, moment, print_json, printable
+from stream_bayes.cli.posteriors import first_campaigns, print_posteriors
+
+if TYPE_CHECKING:
+    from stream_bayes.config import Config
+    from stream_bayes.files.importing import Outcome
+    from stream_bayes.files.opening import File
+    from stream_bayes.files.reading import Report
+
+BAD_ROWS = 3
+"""The exit status when some rows were bad and all the others were counted."""
+_TOTALS_LISTED = 10
+
+
+def import_files(
+    paths: mapping.Files,
+    source: mapping.SourceName = None,
+    maps: mapping.Maps = None,
+    sets: mapping.Sets = None,
+    renames: mapping.Renames = None,
+    counts: mapping.Counts = None,
+    values: mapping.Values = None,
+    decimal: mapping.Decimal = None,
+    dates: mapping.Dates = None,
+    encoding: mapping.Encoding = None,
+    sheet: mapping.Sheet = None,
+    keep_totals: mapping.KeepTotals = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Count a file that was imported with other options.")
+    ] = False,
+    json: Json = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+    namespace: Namespace = None,
+) -> None:
+    """Send files to Redis for a worker to count. A file counts once, however often it is sent."""
+    from stream_bayes.events.decode import Decoder
+    from stream_bayes.files.blocks import Options
+    from stream_bayes.files.importing import Importer
+    from stream_bayes.store.imports import Imports
+
+    given, outcomes = load(config), []
+    with connected(redis, given, namespace) as client, _opened(paths, encoding) as files:
+        settings = given or client.config()
+        named = mapping.named_source(settings, source)
+        mapped = mapping.with_flags(
+            named, map=maps, set=sets, rename=renames, count=counts, value=values
+        )
+        importer = Importer(
+            Imports(client.redis, client.keys),
+            Decoder(mapped, settings.needs, time.time_ns() // 1000, reject_silent=False),
+            Options(decimal, dates, sheet, keep_totals),
+            named.paths,
+        )
+        for file in files:
+            with _progress(file) as notify:
+                outcome = importer.run(file, notify, again=again)
+            outcomes.append((file, outcome))
+            _account(file, outcome.report, settings)
+            if not json:
+                print(printable(f"{file.name}: {_verdict(outcome)}"))
+        health = client.status()
+    if json:
+        print_json([{"file": file.name, **_as_dict(outcome)} for file, outcome in outcomes])
+    if health.backlog and not health.worker:
+        complain("No worker is running. `stream-bayes worker --drain` counts what was sent.")
+    raise typer.Exit(BAD_ROWS if any(outcome.report.bad for _, outcome in outcomes) else 0)
+
+
+def analyze(
+    paths: mapping.Files,
+    source: mapping.SourceName = None,
+    maps: mapping.Maps = None,
+    sets: mapping.Sets = None,
+    renames: mapping.Renames = None,
+    counts: mapping.Counts = None,
+    values: mapping.Values = None,
+    decimal: mapping.Decimal = None,
+    dates: mapping.Dates = None,
+    encoding: mapping.Encoding = None,
+    sheet: mapping.Sheet = None,
+    keep_totals: mapping.KeepTotals = False,
+    limit: Limit = None,
+    json: Json = False,
+    csv: Csv = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+) -> None:
+    """Print the posteriors for the events in files. No server is needed."""
+    from stream_bayes.config import Config
+    from stream_bayes.files.analysis import Analysis
+    from stream_bayes.files.blocks import Options
+    from stream_bayes.files.reading import Reading
+
+    settings = load(config) or Config()
+    named = mapping.named_source(settings, source)
+    mapped = mapping.with_flags(
+        named, map=maps, set=sets, rename=renames, count=counts, value=values
+    )
+    analysis, options = Analysis(settings, mapped), Options(decimal, dates, sheet, keep_totals)
+    bad = 0
+    with _opened(paths, encoding) as files:
+        for file in _distinct(files):
+            reading, duplicates = Reading(file, analysis.decoder, options, named.paths), 0
+            with _progress(file) as notify:
+                for part in reading.parts(grouped=True):
+                    duplicates += analysis.add(part)
+                    notify("reading")
+            _account(file, reading.report, settings)
+            if duplicates:
+                complain(f"{file.name}: left out {_rows(duplicates, 'duplicate ')}.")
+            bad += reading.report.bad
+    limit, found = limit or (None if json or csv else TABLE_LIMIT), {}
+    for name, summaries in analysis.summaries().items():
+        chosen = first_campaigns(name, sorted(set(summaries.campaigns)), limit)
+        found[name] = summaries.posteriors(name, set(chosen))
+    print_posteriors(found, settings.metrics, as_json=json, as_csv=csv)
+    if not found:
+        complain("No metric has an event to count.")
+    raise typer.Exit(BAD_ROWS if bad else 0)
+
+
+@contextmanager
+def _opened(paths: list[Path], encoding: str | None) -> Iterator[list["File"]]:
+    from stream_bayes.files.opening import opened
+    from stream_bayes.files.reading import explained
+
+    with ExitStack() as stack:
+        files = []
+        for path in paths:
+            with explained(str(path)):
+                files.append(stack.enter_context(opened(path, encoding)))
+        yield files
+
+
+def _distinct(files: list["File"]) -> Iterator["File"]:
+    from stream_bayes.files.reading import explained
+
+    seen: dict[str, File] = {}
+    for file in files:
+        with explained(file.name):
+            first = seen.setdefault(file.digest() if len(files) > 1 else "", file)
+        if first is file:
+            yield file
+        else:
+            complain(f"{file.name}: it is the same as {first.name}, and counts once.")
+
+
+@contextmanager
+def _progress(file: "File") -> Iterator[Callable[[str], None]]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    stages: set[str] = set()
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(escape(printable(file.name)), total=1)
+
+        def notify(stage: str) -> None:
+            if stage == "waiting" and stage not in stages:
+                complain("Waiting for a worker to count what has been sent so far.")
+            stages.add(stage)
+            label = escape(printable(f"{stage} {file.name}"))
+            bar.update(task, completed=file.share_read, description=label)
+
+        yield notify
+
+
+def _account(file: "File", report: "Report", config: "Config") -> None:
+    """Say what was not counted, and why."""
+    for line, reason in report.reasons:
+        complain(f"{file.name}, line {line}: {reason}.")
+    listed = ", ".join(map(str, report.totals[:_TOTALS_LISTED]))
+    more = ", …" * (len(report.totals) > _TOTALS_LISTED)
+    unused = ", ".join(f'"{name}"' for name in config.unused(report.events)[:_TOTALS_LISTED])
+    notes = {
+        f"left out {_rows(report.bad, 'bad ')}; the others count.": report.bad,
+        f"left out {_rows(len(report.totals), 'total ')}, at line {listed}{more}.": report.totals,
+        f"filtered out {_rows(report.filtered)}.": report.filtered,
+        f"{_rows(report.empty)} had only blanks to count.": report.empty,
+        f"no metric uses the events {unused}.": unused,
+    }
+    for note in (note for note, applies in notes.items() if applies):
+        complain(f"{file.name}: {note}")
+
+
+def _verdict(outcome: "Outcome") -> str:
+    earlier, rows = outcome.earlier, _rows(outcome.report.good)
+    if earlier and earlier.finished:
+        return f"already imported at {moment(earlier.at)}, so nothing was sent."
+    if earlier:
+        return f"finished the import of {rows} that began at {moment(earlier.at)}."
+    return f"imported {rows}."
+
+
+def _as_dict(outcome: "Outcome") -> dict[str, object]:
+    report, earlier = outcome.report, outcome.earlier
+    return asdict(report) | {
+        "reasons": [{"line": line, "reason": reason} for line, reason in report.reasons],
+        "events": sorted(report.events),
+        "already_imported": bool(earlier and earlier.finished),
+    }
+
+
+def _rows(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}row{'s' * (count != 1)}"

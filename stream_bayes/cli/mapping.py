@@ -1,0 +1,99 @@
+"""The options that say how a file is read."""
+
+import codecs
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from stream_bayes.errors import ConfigError
+
+if TYPE_CHECKING:
+    from stream_bayes.config import Config
+    from stream_bayes.events.source import Source
+
+
+def _pairs(flag: str, metavar: str, meaning: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=meaning)
+
+
+def _known_encoding(name: str | None) -> str | None:
+    try:
+        return name and "".encode(name).decode() + codecs.lookup(name).name
+    except LookupError:
+        raise typer.BadParameter(f"there is no encoding {name}.") from None
+
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not; - is standard input.",
+    ),
+]
+SourceName = Annotated[
+    str | None, typer.Option("--source", metavar="NAME", help="A source of the configuration.")
+]
+Maps = Annotated[list[str] | None, _pairs("--map", "FIELD=COLUMN", "That column is the field.")]
+Sets = Annotated[list[str] | None, _pairs("--set", "FIELD=TEXT", "Every row has this value.")]
+Renames = Annotated[list[str] | None, _pairs("--rename", "OLD=NEW", "Change an event's name.")]
+Counts = Annotated[
+    list[str] | None,
+    _pairs("--count", "EVENT[=COLUMN]", "Each row yields this event, as often as the column says."),
+]
+Values = Annotated[
+    list[str] | None,
+    _pairs("--value", "EVENT=COLUMN", "Each row yields this event, with the column as its value."),
+]
+Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")]
+Dates = Annotated[
+    Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="The order of day, month and year.")
+]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", callback=_known_encoding, help="If not UTF-8 or UTF-16."),
+]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
+KeepTotals = Annotated[
+    bool, typer.Option("--keep-totals", help="Count rows that look like totals.")
+]
+
+
+def named_source(config: "Config", name: str | None) -> "Source":
+    from stream_bayes.events.source import Source
+    from stream_bayes.settings import suggest
+
+    if name is not None and name not in config.sources:
+        advice = suggest(name, config.sources) if config.sources else "Give it with --config."
+        raise ConfigError(f'there is no source "{name}". {advice}')
+    return Source() if name is None else config.sources[name]
+
+
+def with_flags(source: "Source", **flags: list[str] | None) -> "Source":
+    """Each flag has the name of the key of a source that it adds to."""
+    from stream_bayes.config import Config
+
+    settings: dict[str, Any] = {}
+    for key, given in flags.items():
+        added: dict[str, object] = {}
+        for pair in given or ():
+            name, equals, value = pair.partition("=")
+            name = name.strip().lower()
+            if not equals and key != "count":
+                raise ConfigError(f'--{key} is "{pair}"; it must be two parts joined by "=".')
+            if name in added:
+                raise ConfigError(f'--{key} names "{name}" twice.')
+            added[name] = value if equals else True
+        settings[key] = added
+    overridden = settings["map"].keys() | settings["set"].keys()
+    for key, held in source.model_dump(exclude_defaults=True).items():
+        if key in ("map", "set"):
+            held = {name: each for name, each in held.items() if name not in overridden}
+        settings[key] = held | settings[key] if key in settings else held
+    try:
+        return Config.of({"sources": {"flags": settings}}, origin="").sources["flags"]
+    except ConfigError as error:
+        text = str(error).removeprefix(": sources.flags")
+        raise ConfigError(
+            text[2:] if text[0] == ":" else "--" + text[1:].replace(".", " ", 1)
+        ) from None

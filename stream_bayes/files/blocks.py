@@ -1,0 +1,50 @@
+"""What each kind of file is read into."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from stream_bayes.events.entries import Indices
+from stream_bayes.events.messages import Messages, Table
+from stream_bayes.events.rows import alike
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a file cannot always say for itself."""
+
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy", "ymd"] | None = None
+    sheet: str | None = None
+    keep_totals: bool = False
+
+
+@dataclass
+class Layout:
+    """What a reader has learned of its file. All is known by the time of the first block."""
+
+    columns: list[str] = field(default_factory=list)
+    sample: list[str] = field(default_factory=list)
+    """The cells of the first rows, from every column."""
+    delimiter: str = ""
+    sheet: str = ""
+
+
+@dataclass
+class Block:
+    messages: Messages
+    lines: Indices
+    """The line of each message."""
+    unreadable: dict[int, str] = field(default_factory=dict)
+    """By line, why it is not among the messages."""
+    totals: list[int] = field(default_factory=list)
+    """Lines that add up other lines."""
+
+    def __post_init__(self) -> None:
+        self.groups = alike(self.messages)
+
+
+def as_table(columns: list[tuple[str, pa.ChunkedArray]], height: int) -> Table:
+    return Table(columns, np.arange(height), np.broadcast_to(np.int64(1), height))

@@ -1,0 +1,111 @@
+"""JSON Lines, and JSON documents: one array of any size, or objects one after another."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TextIO
+
+import numpy as np
+
+from stream_bayes.errors import InputError
+from stream_bayes.events.json_messages import JsonLines, as_lines
+from stream_bayes.events.json_text import is_json, parse
+from stream_bayes.events.limits import MAX_ENTRY_BYTES, Unreadable
+from stream_bayes.events.source import Source
+from stream_bayes.files.blocks import Block, Layout, Options
+from stream_bayes.files.opening import File, whole_line
+
+_STRETCH = 8 << 20
+_HEAD = 1 << 20
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+_MARKS = (_STEPS != 0) | np.isin(np.arange(256), list(b'",'))
+
+
+def looks_like_json(file: File) -> bool:
+    with file.text() as text:
+        opening = re.match(r"\s*(\{\s*[\"}]|\[\s*[{\]])", text.read(4096))
+    return bool(opening or re.search(r"(?i)\.(nd)?jsonl?(\.gz)?$", file.name))
+
+
+def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iterator[Block]:
+    with file.text() as text:
+        head = text.read(_HEAD).lstrip().encode()
+    first, second, *_ = [*head.split(b"\n", 2), b""]
+    # One bad first line does not make a document of JSON Lines.
+    in_lines = is_json(first) or (second[:1] == first[:1] == b"{" and is_json(second))
+    with file.text() as text:
+        document = _document(text, source, in_array=head.startswith(b"["))
+        for block in _json_lines(text, source) if in_lines else document:
+            layout.columns = layout.columns or _field_names(block)
+            yield block
+
+
+def _json_lines(text: TextIO, source: Source) -> Iterator[Block]:
+    line = 1
+    while stretch := (text.read(_STRETCH) + whole_line(text)).encode():
+        if source.items or re.search(rb"(?m)^[ \t]*\[", stretch if b"[" in stretch else b""):
+            yield _block(enumerate(stretch.split(b"\n"), line), source)
+        else:
+            messages = JsonLines.of([stretch], np.arange(1))
+            yield Block(messages, line + np.arange(len(messages)))
+        line += stretch.count(b"\n")
+
+
+def _document(text: TextIO, source: Source, *, in_array: bool) -> Iterator[Block]:
+    pending, depth, line = b"", 0, 1
+    while stretch := text.read(_STRETCH).encode():
+        pending += stretch
+        cuts, depth = _cuts(pending, depth, in_array=in_array)
+        values, start = [], 0
+        for cut in cuts:
+            piece = pending[start : cut - in_array]
+            value = piece.lstrip(b", \t\n")
+            line += piece.count(b"\n")
+            values += [(line - value.count(b"\n"), value)] * bool(value)
+            start = cut
+        pending = pending[start:]
+        if len(pending) > MAX_ENTRY_BYTES:
+            raise InputError(
+                f"the JSON value after line {line} is never closed, or is over the limit of"
+                f" {MAX_ENTRY_BYTES >> 20} MB."
+            )
+        yield _block(((at, value.replace(b"\n", b"\t")) for at, value in values), source)
+    if depth or pending.strip(b", \t\n"):
+        raise InputError(f"it is not valid JSON: what follows line {line} is never closed.")
+
+
+def _cuts(text: bytes, depth: int, *, in_array: bool) -> tuple[list[int], int]:
+    """The offset after each mark that ends a message, and the depth at the last of them."""
+    data = np.frombuffer(text.replace(b"\\\\", b"..").replace(b'\\"', b".."), np.uint8)
+    places = np.flatnonzero(_MARKS.take(data))
+    marks = data[places]
+    outside = ~np.logical_xor.accumulate(marks == ord('"'))
+    places, marks = places[outside], marks[outside]
+    depths = depth + np.cumsum(_STEPS[marks])
+    ends = (_STEPS[marks] < 0) & (depths == 0)
+    if in_array:
+        ends |= (depths == 1) & ((marks == ord(",")) | (marks == ord("[")))
+    return (places[ends] + 1).tolist(), int(depths[ends][-1]) if ends.any() else depth
+
+
+def _block(values: Iterable[tuple[int, bytes]], source: Source) -> Block:
+    """From texts of one line each, which may hold many messages."""
+    lines, payloads, unreadable = [], [], {}
+    for line, value in values:
+        try:
+            payloads.append(as_lines(value, source.items))
+            lines.append(line)
+        except Unreadable as error:
+            unreadable[line] = f"it {error}"
+    messages = JsonLines.of(payloads or [b""], np.arange(len(payloads) or 1))
+    return Block(messages, np.repeat(lines or [0], messages.sizes), unreadable)
+
+
+def _field_names(block: Block) -> list[str]:
+    names: dict[str, None] = {}
+    for payload in block.messages.payloads(np.arange(min(len(block.lines), 100))):
+        with suppress(Unreadable):
+            message = parse(payload)
+            names |= dict.fromkeys(message if isinstance(message, dict) else ())
+    return list(names)

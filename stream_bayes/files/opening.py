@@ -1,0 +1,89 @@
+"""A file or standard input, which can be read from its start any number of times."""
+
+import gzip
+import hashlib
+import io
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from stream_bayes.errors import InputError
+from stream_bayes.events.limits import MAX_ENTRY_BYTES
+
+STANDARD_INPUT = Path("-")
+
+
+@dataclass
+class File:
+    name: str
+    path: Path
+    encoding: str | None = None
+    _reader: io.BufferedReader | None = None
+
+    @property
+    def share_read(self) -> float:
+        if not self._reader or self._reader.closed:
+            return 1
+        return self._reader.tell() / max(self.path.stat().st_size, 1)
+
+    @property
+    def version(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    @contextmanager
+    def binary(self) -> Iterator[Any]:
+        """Its bytes, uncompressed."""
+        with self.path.open("rb") as stored:
+            # Progress follows the first reader, not one that looks ahead.
+            if not self._reader or self._reader.closed:
+                self._reader = stored
+            if stored.peek(2).startswith(b"\x1f\x8b"):
+                with gzip.open(stored) as expanded:
+                    yield expanded
+            else:
+                yield stored
+
+    @contextmanager
+    def text(self) -> Iterator[TextIO]:
+        """Its text, in which every kind of line end is a line feed."""
+        encoding = self.encoding or json.detect_encoding(self.head(4))
+        with self.binary() as binary, io.TextIOWrapper(binary, encoding) as text:
+            yield text
+
+    def head(self, size: int) -> bytes:
+        with self.binary() as binary:
+            return bytes(binary.read(size))
+
+    def digest(self) -> str:
+        with self.binary() as binary:
+            return hashlib.file_digest(binary, "sha256").hexdigest()
+
+
+@contextmanager
+def opened(path: Path, encoding: str | None = None) -> Iterator[File]:
+    """A pipe can be read only once, so it is first copied to a temporary file."""
+    if path != STANDARD_INPUT and path.is_file():
+        yield File(str(path), path, encoding)
+        return
+    with ExitStack() as stack:
+        pipe = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
+        copy = stack.enter_context(tempfile.NamedTemporaryFile())
+        shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        name = "standard input" if path == STANDARD_INPUT else str(path)
+        yield File(name, Path(copy.name), encoding)
+
+
+def whole_line(text: TextIO) -> str:
+    """The rest of the present line."""
+    line = text.readline(MAX_ENTRY_BYTES)
+    if len(line) == MAX_ENTRY_BYTES:
+        raise InputError(f"a line is longer than the limit of {MAX_ENTRY_BYTES >> 20} MB.")
+    return line

@@ -1,0 +1,39 @@
+"""Parquet files. A row's number stands for its line."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from stream_bayes.errors import InputError
+from stream_bayes.events.arrow_types import plain, readable
+from stream_bayes.events.limits import Unreadable
+from stream_bayes.events.source import Source
+from stream_bayes.files.blocks import Block, Layout, Options, as_table
+from stream_bayes.files.columns import matched, require
+from stream_bayes.files.opening import File
+
+_BLOCK_ROWS = 500_000
+
+
+def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iterator[Block]:
+    try:
+        with file.binary() as binary:
+            stored = pa.parquet.ParquetFile(binary, pre_buffer=False, buffer_size=1 << 20)
+            names = stored.schema_arrow.names
+            columns = {names[at]: name for at, name in matched(names, source).items()}
+            require(columns.values(), names, source)
+            done = 0
+            for batch in stored.iter_batches(_BLOCK_ROWS, columns=list(columns)):
+                table = readable(pa.table(batch), source.paths)
+                found = zip(
+                    map(columns.__getitem__, table.column_names), table.columns, strict=True
+                )
+                messages = as_table([(name, plain(each)) for name, each in found], len(batch))
+                yield Block(messages, done + 1 + np.arange(len(batch)))
+                done += len(batch)
+    except Unreadable as error:
+        raise InputError(f"it {error}.") from None
+    except pa.ArrowException as error:
+        raise InputError(f"it is not a valid Parquet file: {str(error)[:120]}") from None

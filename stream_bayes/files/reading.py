@@ -1,0 +1,160 @@
+"""A file's checked events, and an account of every row that yields none."""
+
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.errors import InputError
+from stream_bayes.events.arrays import keep_heap
+from stream_bayes.events.cells import Cells, as_text
+from stream_bayes.events.decode import Decoder
+from stream_bayes.events.paths import normal
+from stream_bayes.events.rows import Rows
+from stream_bayes.events.source import Source
+from stream_bayes.files import delimited, json_file
+from stream_bayes.files.blocks import Block, Layout, Options
+from stream_bayes.files.columns import require
+from stream_bayes.files.opening import File
+from stream_bayes.files.spelling import Spelling
+
+_MOST_LISTED = 20
+_Format = Callable[[File, Source, Options, Layout], Iterator[Block]]
+
+
+@dataclass
+class Report:
+    good: int = 0
+    filtered: int = 0
+    empty: int = 0
+    """Rows in which every cell that would yield an event is blank."""
+    bad: int = 0
+    reasons: list[tuple[int, str]] = field(default_factory=list)
+    """The first of the bad rows, each with its line."""
+    totals: list[int] = field(default_factory=list)
+    """The lines of total rows."""
+    events: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Part:
+    rows: Rows
+    events: pl.DataFrame
+    """With a `row` column, which indexes `rows`."""
+
+
+class Reading:
+    """One pass over a file. `excused` are paths that a file of JSON need not have."""
+
+    def __init__(
+        self, file: File, decoder: Decoder, options: Options, excused: Collection[str] = ()
+    ) -> None:
+        self._file, self._decoder, self._options, self._excused = file, decoder, options, excused
+        self._source = decoder.source
+        self.layout, self.report = Layout(), Report()
+
+    def parts(self, *, grouped: bool) -> Iterator[Part]:
+        """If not `grouped`, each row is one message, in the order of the file."""
+        keep_heap()
+        with explained(self._file.name):
+            read = _format(self._file)
+            spelling = Spelling(self._source, self._options, self.layout, self._whole_column)
+            found: set[str] = set()
+            for block in _ahead(read(self._file, self._source, self._options, self.layout)):
+                rows = self._rows(block, grouped=grouped)
+                cells = rows.cells(self._source.paths)
+                found.update(cells.values)
+                if read is not json_file.blocks:
+                    spelling.tidy(cells)
+                yield Part(rows, self._judge(block, rows, cells))
+            if read is json_file.blocks and self.layout.columns:
+                found.update(self._source.paths & set(map(normal, self.layout.columns)))
+                require(found, self.layout.columns, self._source, self._excused)
+
+    def _judge(self, block: Block, rows: Rows, cells: Cells) -> pl.DataFrame:
+        report = self.report
+        uncounted = _blank_counts(cells, self._source)
+        cells.blank += uncounted
+        judged = self._decoder.judge(cells)
+        filtered, empty = (
+            int(rows.repeats[each].sum()) for each in (judged.filtered, judged.silent)
+        )
+        bad, messages = rows.expand(judged.reasons)
+        report.filtered += filtered
+        report.empty += empty + int(rows.repeats[uncounted].sum())
+        report.good += int(rows.repeats[~judged.blank].sum()) - filtered - empty - len(bad)
+        report.bad += len(bad) + len(block.unreadable)
+        listed = zip(block.lines[messages[:_MOST_LISTED]].tolist(), bad.tolist(), strict=False)
+        reasons = [(line, judged.reasons[row]) for line, row in listed]
+        reasons = sorted([*report.reasons, *reasons, *block.unreadable.items()])
+        report.reasons = reasons[:_MOST_LISTED]
+        report.totals += block.totals
+        if not judged.events.is_empty():
+            report.events.update(judged.events["event"].unique())
+        return judged.events
+
+    def _rows(self, block: Block, *, grouped: bool) -> Rows:
+        now, groups = self._decoder.now, block.groups if grouped else None
+        return Rows(block.messages, lambda entries: np.full(len(entries), now), groups)
+
+    def _whole_column(self, path: str) -> Iterator[pl.Series]:
+        for block in _format(self._file)(self._file, self._source, self._options, Layout()):
+            cells = self._rows(block, grouped=True).cells([path])
+            if path in cells.values:
+                yield as_text(cells.values[path])
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Whatever goes wrong with a file becomes one line that names it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except UnicodeError:
+        raise InputError(
+            f"{name}: it is not in the expected encoding. Save it as UTF-8, or name its encoding,"
+            " as in --encoding cp1252."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _format(file: File) -> _Format:
+    # Imported late, as they are slow to load and most files are text.
+    head = file.head(4)
+    if head == b"PAR1":
+        from stream_bayes.files import parquet
+
+        return parquet.blocks
+    if head == b"PK\x03\x04":
+        from stream_bayes.files import workbook
+
+        return workbook.blocks
+    if head == b"\xd0\xcf\x11\xe0":
+        raise InputError("it is an xls or password-protected workbook. Save it as xlsx or CSV.")
+    if not head:
+        raise InputError("it is empty.")
+    return json_file.blocks if json_file.looks_like_json(file) else delimited.blocks
+
+
+def _ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, blocks, None)
+        while block := coming.result():
+            coming = thread.submit(next, blocks, None)
+            yield block
+
+
+def _blank_counts(cells: Cells, source: Source) -> list[int]:
+    """Rows with nothing in a column that was mapped as their count. They do not mean 1."""
+    if "count" not in source.map or "count" in source.defaults:
+        return []
+    blank = ~cells.rows([*cells.blank, *cells.unreadable])
+    for path in source.number_paths & cells.values.keys():
+        blank &= cells.values[path].is_null().to_numpy()
+    return np.flatnonzero(blank).tolist()

@@ -1,0 +1,141 @@
+"""Turning cells as people write them into cells that the rules read, without guessing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from stream_bayes.errors import InputError
+from stream_bayes.events.cells import Cells, shown
+from stream_bayes.events.source import Source
+from stream_bayes.files import dates, numerals
+from stream_bayes.files.blocks import Layout, Options
+
+# A campaign or variant may well be called NA or None. No number, time, id or user is.
+_NO_NAME = ["--", "\\N"]
+_NOTHING = [*_NO_NAME, "-", "\u2013", "\u2014", "#N/A", "N/A", "n/a", "NA", "<NA>", "NaT"]
+_NOTHING += ["NULL", "null", "None", "NaN", "nan"]
+_ANSWERS = {"yes": "1", "y": "1", "t": "1", "no": "0", "n": "0", "f": "0"}
+_ANSWERS |= {"true": "1", "false": "0"}
+_ROUNDED = r"^[0-9](?:[.,][0-9]+)?E\+[0-9]{2}$"
+
+LookAhead = Callable[[str], Iterator[pl.Series]]
+"""Reads a path's whole column afresh."""
+
+
+@dataclass(frozen=True)
+class _Kind:
+    conventions: tuple[str, ...]
+    read: Callable[[pl.Series, str], pl.Series]
+    is_clear: Callable[[pl.Series], pl.Series]
+    doubt: str
+    flag: str
+
+
+_NUMBERS = _Kind(
+    (".", ","),
+    numerals.read_numbers,
+    numerals.is_plain_number,
+    "a fraction or a number in the thousands",
+    "--decimal",
+)
+_TIMES = _Kind(dates.ORDERS, dates.read_times, dates.is_standard_time, "several dates", "--dates")
+
+
+class _Column:
+    """Each value rules out the conventions under which it makes no sense."""
+
+    def __init__(self, kind: _Kind, given: str | None) -> None:
+        self.kind = kind
+        self._all = (given,) if given else kind.conventions
+        self.possible = set(self._all)
+        self.doubtful: str | None = None
+        """A value that reads in several ways, if there has been one."""
+
+    def observe(self, texts: pl.Series) -> pl.DataFrame:
+        """The distinct values that need reading, and each convention's reading of them."""
+        odd = texts.filter(~self.kind.is_clear(texts)).unique(maintain_order=True)
+        readings = pl.DataFrame({each: self.kind.read(odd, each) for each in self._all})
+        any_reading = readings.select(pl.coalesce(pl.all())).to_series()
+        self.possible -= {c.name for c in readings if c.null_count() > any_reading.null_count()}
+        if self.doubtful is None:
+            differs = pl.any_horizontal(pl.all() != pl.lit(any_reading))
+            self.doubtful = odd.filter(readings.select(differs).to_series()).first()  # type: ignore[assignment]
+        return readings.with_columns(text=odd)
+
+
+class Spelling:
+    def __init__(
+        self, source: Source, options: Options, layout: Layout, look_ahead: LookAhead
+    ) -> None:
+        self._layout, self._look_ahead = layout, look_ahead
+        paths = {field: set(pick.paths) for field, pick in source.picks.items()}
+        self._names = paths.get("campaign", set()) | paths.get("variant", set())
+        self._keys = paths.get("id", set()) | paths.get("user", set())
+        self._counts = paths.get("count", set()) | set(source.count.values())
+        self._columns = {path: _Column(_NUMBERS, options.decimal) for path in source.number_paths}
+        self._columns |= {path: _Column(_TIMES, options.dates) for path in paths.get("ts", ())}
+
+    def tidy(self, cells: Cells) -> None:
+        for path, texts in cells.values.items():
+            if texts.dtype != pl.String:
+                continue
+            if path in self._columns:
+                texts = self._read(path, _blanked(texts, _NOTHING))
+            elif path in self._names | self._keys:
+                texts = _blanked(texts, _NO_NAME if path in self._names else _NOTHING)
+                _refuse_rounded(cells, path, texts)
+            cells.values[path] = texts
+
+    def _read(self, path: str, texts: pl.Series) -> pl.Series:
+        column = self._columns[path]
+        if column.kind is _TIMES:
+            texts = dates.from_excel_days(texts)
+        readings = column.observe(texts)
+        if readings.is_empty():
+            return texts
+        if column.doubtful and len(column.possible) != 1:
+            self._settle(path, column)
+        plain = pl.coalesce(sorted(column.possible) or pl.exclude("text"))
+        if path in self._counts:
+            answer = pl.col("text").str.to_lowercase().replace_strict(_ANSWERS, default=None)
+            plain = plain.fill_null(answer)
+        return texts.replace(
+            readings["text"], readings.select(plain.fill_null(pl.col("text")))[:, 0]
+        )
+
+    def _settle(self, path: str, column: _Column) -> None:
+        for texts in self._look_ahead(path) if column.possible else ():
+            column.observe(texts)
+            if len(column.possible) < 2:
+                break
+        if column.kind is _NUMBERS and len(column.possible) > 1:
+            column.possible = self._decimal_mark(path, column.doubtful or "")
+        if len(column.possible) != 1:
+            choices = [each for each in column.kind.conventions if each in column.possible]
+            flags = (f'{column.kind.flag} "{each}"' for each in choices or column.kind.conventions)
+            raise InputError(
+                f'in the column "{path}", {shown(column.doubtful)} could be {column.kind.doubt},'
+                f" and the rest of the column does not settle it. Use {' or '.join(flags)}."
+            )
+
+    def _decimal_mark(self, path: str, doubtful: str) -> set[str]:
+        """One file has one convention, which its other columns may show."""
+        others = _Column(_NUMBERS, None)
+        others.observe(pl.Series(self._layout.sample, dtype=pl.String).str.strip_chars())
+        if len(others.possible) == 1:
+            return others.possible
+        # Programs write 1.234 for a measurement. As a count, or among semicolons, it is suspect.
+        usual = "." in doubtful and path not in self._counts and self._layout.delimiter != ";"
+        return {"."} if usual else set(_NUMBERS.conventions)
+
+
+def _blanked(texts: pl.Series, markers: list[str]) -> pl.Series:
+    blank = texts.is_in(markers).fill_null(False)
+    return texts.set(blank, None) if blank.any() else texts
+
+
+def _refuse_rounded(cells: Cells, path: str, texts: pl.Series) -> None:
+    advice = "a spreadsheet has rounded it, so export it again with the column as text"
+    for row in texts.str.contains(_ROUNDED).fill_null(False).arg_true():
+        cells.faults.setdefault(path, {})[row] = shown(texts[row]), advice

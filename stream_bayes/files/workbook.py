@@ -1,0 +1,84 @@
+"""Excel workbooks, read a row at a time."""
+
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from itertools import islice
+from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile, ZipFile
+
+from openpyxl import load_workbook
+
+from stream_bayes.errors import InputError
+from stream_bayes.events.source import Source
+from stream_bayes.files.blocks import Block, Layout, Options
+from stream_bayes.files.columns import require
+from stream_bayes.files.grid import HEAD_ROWS, Grid, Header, Row, find_header
+from stream_bayes.files.opening import File
+from stream_bayes.settings import suggest
+
+_BLOCK_ROWS = 20_000
+_LARGEST_PART = 256 << 20
+# Excel keeps 15 digits of a number.
+_LARGEST_EXACT = 1e15
+
+
+def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iterator[Block]:
+    # openpyxl warns of each feature that it does not keep, such as a missing default style.
+    warnings.filterwarnings("ignore", module="openpyxl")
+    try:
+        with file.binary() as binary, closing(_open(binary)) as book:
+            layout.sheet, header = _choose(book, source, options.sheet)
+            grid = Grid(header.names, source, keep_totals=options.keep_totals)
+            require(grid.columns.values(), header.names, source)
+            numeric = [at for at, name in grid.columns.items() if name in source.number_paths]
+            rows = _rows(book[layout.sheet], numeric)
+            yield grid.block(islice(rows, header.place + 1, HEAD_ROWS), first=True)
+            while part := list(islice(rows, _BLOCK_ROWS)):
+                yield grid.block(part)
+    except (BadZipFile, ParseError, KeyError, ValueError) as error:
+        raise InputError(f"it is not a valid xlsx workbook: {str(error)[:120]}.") from None
+
+
+def _open(binary: Any) -> Any:
+    parts = {part.filename: part.file_size for part in ZipFile(binary).infolist()}
+    if not any(name.startswith("xl/") for name in parts):
+        raise InputError("it is a zip archive, not an xlsx workbook. Unpack it, or save it as CSV.")
+    # Sheets are streamed. The other parts are loaded whole.
+    if sum(size for name, size in parts.items() if "/worksheets/" not in name) > _LARGEST_PART:
+        raise InputError(f"its text is over the limit of {_LARGEST_PART >> 20} MB. Save it as CSV.")
+    return load_workbook(binary, read_only=True, data_only=True)
+
+
+def _choose(book: Any, source: Source, asked: str | None) -> tuple[str, Header]:
+    titles = [sheet.title for sheet in book.worksheets]
+    if asked is not None and asked not in titles:
+        raise InputError(f'there is no sheet "{asked}". {suggest(asked, titles)}')
+    headers = {
+        title: find_header(list(islice(_rows(book[title], ()), HEAD_ROWS)), source)
+        for title in ([asked] if asked else titles)
+    }
+    ranks = {title: (header.score[0], bool(header.names)) for title, header in headers.items()}
+    best = [title for title, rank in ranks.items() if rank == max(ranks.values())]
+    if len(best) > 1 and ranks[best[0]][0]:
+        raise InputError(f"the sheets {', '.join(best)} all have the columns. Use --sheet NAME.")
+    return best[0], headers[best[0]]
+
+
+def _rows(sheet: Any, numeric: Collection[int]) -> Iterator[Row]:
+    # Some programs declare a sheet smaller than it is.
+    sheet.reset_dimensions()
+    for line, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+        yield line, [_text(cell, at in numeric) for at, cell in enumerate(cells)]
+
+
+def _text(cell: object, numeric: bool) -> str:
+    if isinstance(cell, float) and abs(cell) >= _LARGEST_EXACT and not numeric:
+        return f"{cell:.14E}"
+    if isinstance(cell, float) and cell.is_integer():
+        return f"{cell:.0f}"
+    # With an exponent, the point in 1.234 cannot be taken for a thousands separator.
+    if isinstance(cell, float) and numeric and "e" not in repr(cell):
+        return f"{cell!r}e0"
+    return "" if cell is None else str(cell)
