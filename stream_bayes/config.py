@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from io import BytesIO, TextIOWrapper
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -101,7 +102,8 @@ class Config(Settings):
         """Read a TOML file. Raises `ConfigError`, which names the place and the value."""
         try:
             stored = Path(path).read_bytes()
-            settings = tomllib.loads(stored.decode(json.detect_encoding(stored)))
+            text = TextIOWrapper(BytesIO(stored), json.detect_encoding(stored))
+            settings = tomllib.loads(text.read())
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}.") from None
         except UnicodeDecodeError:

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import sys
 from collections.abc import Sequence
 
 import typer
@@ -28,6 +29,7 @@ app.add_typer(checking.app, name="config")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app(arguments, prog_name="stream-bayes")
     except StreamBayesError as error:

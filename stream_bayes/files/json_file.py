@@ -33,7 +33,7 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
         head = text.read(_HEAD).lstrip().encode()
     first, second, *_ = [*head.split(b"\n", 2), b""]
     # One bad first line does not make a document of JSON Lines.
-    in_lines = is_json(first) or (second[:1] == first[:1] == b"{" and is_json(second))
+    in_lines = is_json(first) or (first[:1] != b"[" and second[:1] == b"{" and is_json(second))
     with file.text() as text:
         document = _document(text, source, in_array=head.startswith(b"["))
         for block in _json_lines(text, source) if in_lines else document:
