@@ -12,7 +12,6 @@ from redis import Redis
 from stream_bayes.config import Config
 from stream_bayes.events import encode
 from stream_bayes.events.masking import masked
-from stream_bayes.events.source import Source
 from stream_bayes.metrics.posterior import Posterior
 from stream_bayes.store import control, rejected
 from stream_bayes.store.configs import load_config
@@ -140,12 +139,11 @@ class Client:
         with Link(self.redis) as link:
             limit = min(limit, read_state(link, self.keys).progress.rejected_waiting)
             for batch in rejected.newest_first(link, self.keys):
+                stream, users = batch.origin.stream, batch.origin.user_paths
+                users += sources[stream].user_paths if stream in sources else ()
                 for message in batch.messages[::-1][: limit - len(found)]:
-                    reason, fields = masked(message, sources.get(batch.stream) or Source())
-                    entry = message.entry.decode()
-                    found.append(
-                        RejectedMessage(batch.stream, entry, message.position, reason, fields)
-                    )
+                    entry, shown = message.entry.decode(), masked(message, users)
+                    found.append(RejectedMessage(stream, entry, message.position, *shown))
                 if len(found) >= limit:
                     break
         return found

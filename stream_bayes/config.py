@@ -23,6 +23,10 @@ from stream_bayes.metrics.registry import AnyMetric
 from stream_bayes.settings import Duration, Namespace, Number, Settings
 
 _SHORTEST_LEASE = 0.1
+_OWN_KEYS = (
+    "alerts|config|control|imported|imports|index|lease|log|posterior|rejected|seen|shard"
+    "|state|status"
+)
 
 
 def _lease(seconds: float) -> float:
@@ -90,9 +94,7 @@ class Config(Settings):
                     f"sources.{readers[source.stream]} and sources.{name} both read the stream"
                     f' "{source.stream}", which would count its events twice'
                 )
-            if re.fullmatch(
-                rf"{self.namespace}:(log|rejected|control|alerts|imports|seen:.*)", source.stream
-            ):
+            if re.fullmatch(rf"{re.escape(self.namespace)}:({_OWN_KEYS})(:.*)?", source.stream):
                 raise ValueError(f'sources.{name}.stream is "{source.stream}", a key of the worker')
             readers[source.stream] = name
         return self

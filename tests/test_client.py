@@ -131,3 +131,20 @@ def test_a_mistyped_url_is_refused_without_its_password(url):
     with pytest.raises(ConfigError, match="URL is not valid") as raised:
         Client(url)
     assert "hunter2" not in str(raised.value)
+
+
+def test_gaps_are_not_ids_and_whole_floats_are_whole_in_every_form(fake):
+    frame = pd.DataFrame(
+        [event("c", "click", id=each, variant=1.0) for each in (7, np.nan, np.nan)]
+    )
+    client = Client(fake)
+    client.send_many(frame)
+    client.send_many(pl.DataFrame(frame.to_dict("list")))
+    client.send_many(frame.to_dict("records"))
+    client.send_many([event("c", "click", id=pd.NA, variant=1, ts=pd.NaT)] * 2)
+    for record in frame.to_dict("records"):
+        client.send(**record)
+    client.send_many(pl.DataFrame([event("c", "click", id=2.0**60)]))
+    Worker(fake).drain()
+    assert rate(fake, "ctr:c:1") == (11, 0)
+    assert ledger(fake) == {"applied": 11, "duplicates": 3, "rejected": 1}

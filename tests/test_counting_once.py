@@ -183,3 +183,32 @@ def test_status_names_events_that_no_metric_uses(cli, real, url):
     printed = cli("status", redis=url).out
     assert 'may be typos: "clik".' in printed
     assert "ids held   1, since" in printed
+
+
+def test_a_user_stays_masked_when_the_source_is_gone_and_replay_waits_for_it(fake):
+    config = toml('sources.s = { stream = "s", map.user = "attributes.enduser.id" }')
+    add(fake, [{"event": "click", "attributes": {"enduser.id": "ann"}}], "object", "s")
+    Worker(fake, config).drain()
+    Client(fake).replay_rejected()
+    Worker(fake, metric()).drain()
+    (message,) = Client(fake).rejected()
+    assert message.reason == "no source reads the stream s"
+    assert "ann" not in message.fields["data"]
+
+
+def test_ids_are_held_until_what_an_old_mapping_rejected_is_replayed(redis):
+    message, now = {"name": "c", "event": "click", "id": 1}, Clock().now
+    count(redis, [message])
+    count(redis, [message], FIXED)
+    Worker(redis, clock=Clock(now + 5 * DAY)).drain()
+    Client(redis).replay_rejected()
+    Worker(redis, clock=Clock(now + 5 * DAY)).drain()
+    assert ledger(redis) == {"applied": 1, "duplicates": 1}
+    assert Client(redis).status().ids == 0
+
+
+def test_a_token_belongs_to_its_stream_and_a_blank_one_is_none(redis):
+    add(redis, [event("c", "click", batch=token) for token in ("1", " ", " ")])
+    add(redis, [event("c", "click", batch="1")], stream="other")
+    Worker(redis, toml('sources.s.stream = "other"')).drain()
+    assert ledger(redis) == {"applied": 4}

@@ -7,7 +7,19 @@ import pytest
 from proxy import LossyProxy
 from redis import ConnectionError as RedisConnectionError
 from redis import Redis
-from support import Clock, add, count, event, ledger, metric, rate, read_hash, running, wait_for
+from support import (
+    Clock,
+    add,
+    count,
+    event,
+    ledger,
+    metric,
+    rate,
+    read_hash,
+    running,
+    toml,
+    wait_for,
+)
 
 from stream_bayes import Client, StateError, Worker
 from stream_bayes.engine import checkpointer
@@ -169,7 +181,7 @@ def test_a_hash_key_of_the_wrong_type_does_not_stop_the_count(redis):
     assert rate(redis, "ctr:c") == (0, 1)
 
 
-@pytest.mark.parametrize("pattern", ["sb:log", "sb:shard:*", "sb:seen:ids"])
+@pytest.mark.parametrize("pattern", ["sb:log", "sb:shard:*", "sb:seen:ids", "sb:state"])
 def test_missing_evidence_stops_the_worker_instead_of_shrinking_counts(redis, monkeypatch, pattern):
     with monkeypatch.context() as patch:
         patch.setattr(checkpointer, "SMALLEST_LOG_BYTES", 1)
@@ -212,3 +224,28 @@ def test_checkpoints_coarsen_buckets_and_keep_totals_and_spread(fake, monkeypatc
         (300, 1, 0),
         (300, 1, 0),
     ]
+
+
+def test_a_source_key_of_another_type_is_named_and_stops_no_other(redis):
+    redis.lpush("webhooks", "x")
+    add(redis, [SHOWN])
+    with running(redis, toml('sources.s.stream = "webhooks"')):
+        wait_for(lambda: read_hash(redis, "ctr:c"))
+        assert "not streams, and are not read: webhooks" in Client(redis).status().warnings[0]
+        redis.delete("webhooks")
+        add(redis, [SHOWN], stream="webhooks")
+        wait_for(lambda: rate(redis, "ctr:c") == (0, 2))
+
+
+def test_deleting_the_rejected_messages_by_hand_ends_the_warning(redis):
+    count(redis, [{"event": "click"}])
+    redis.delete("sb:rejected")
+    Worker(redis).drain()
+    assert Client(redis).status().warnings == []
+
+
+def test_the_last_possible_id_is_counted(real):
+    add(real, [SHOWN] * 7)
+    real.xadd("sb:events", SHOWN, id=f"{2**64 - 1}-{2**64 - 1}")
+    Worker(real).drain()
+    assert ledger(real) == {"applied": 8}

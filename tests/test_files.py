@@ -11,7 +11,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from stream_bayes.files import delimited, grid, json_file
+from stream_bayes.files import delimited, json_file
 
 WIDE = ["--count", "impression=impressions", "--count", "click=clicks", "--map", "ts=day"]
 CLEAN = "campaign,day,impressions,clicks\nété,2024-01-02,12000,30\nb,2024-01-15,1500,7\n"
@@ -28,7 +28,7 @@ def analyze(request, cli, tmp_path, monkeypatch):
     """As if large, a file is read a line or two at a time, and by the fast reader if it can be."""
     if request.param == "large":
         monkeypatch.setattr(delimited, "_STRETCH", 1)
-        monkeypatch.setattr(delimited, "_FIRST_ROWS", 0)
+        monkeypatch.setattr(delimited, "FIRST_ROWS", 0)
         monkeypatch.setattr(json_file, "_STRETCH", 7)
 
     def run(content, *flags, name="ads.csv", status=0):
@@ -102,6 +102,8 @@ SAVED = {
     "month names": spelt("2024-01-02", '"Tuesday, January 2nd, 2024"', "2024-01-15", "15-Jan-24"),
     "zones": spelt("2024-01-02", "2024/01/02 5:30 GMT+0530", "2024-01-15", "2024-01-15 00:00 UTC"),
     "Excel days": spelt("2024-01-02", "45293", "2024-01-15", "45306"),
+    "footers": CLEAN + "(2 rows)\n# exported\n",
+    "hours": spelt("2024-01-02", '"Jan 2, 2024 12 AM"', "2024-01-15", '"45306,0"'),
     "gzip": gzip.compress(CLEAN.encode()),
     "JSON": json.dumps(ROWS),
     "pretty JSON": json.dumps([row | {"x": '\\"],['} for row in ROWS], indent=2).encode("utf-16"),
@@ -162,12 +164,62 @@ def test_total_rows_are_reported_and_a_campaign_called_total_is_not_one(analyze)
     assert "Grand Total" in analyze(CLEAN + "Grand Total,,9,1\n", *WIDE, "--keep-totals").counts
 
 
-@pytest.mark.parametrize("campaign", ["--map=campaign=ad name", "--set=campaign=a"])
-def test_a_first_row_with_no_name_and_the_sums_is_a_total(cli, tmp_path, campaign):
-    (tmp_path / "meta.csv").write_text("start,ad name,shown\n2024,,30\n2024,a,10\n2024,a,20\n")
-    result = cli("analyze", tmp_path / "meta.csv", campaign, "--count=impression=shown", "--json")
-    assert [each["trials"] for each in result.json] == [30]
-    assert "1 total row, at line 2" in result.err
+@pytest.mark.parametrize("campaign", ["--map=campaign=name", "--set=campaign=a"])
+@pytest.mark.parametrize("rows", [2, 2001, 30_000])
+@pytest.mark.parametrize(
+    ("total", "first"),
+    [
+        ("x,,{}", True),
+        ("x,,{}", False),
+        ("x,Gesamtergebnis,{}", False),
+        ("Total: All,--,{}", False),
+    ],
+)
+def test_a_row_that_adds_up_the_others_is_a_total(cli, tmp_path, campaign, rows, total, first):
+    lines = ["x,a,10"] * rows
+    lines.insert(0 if first else rows, total.format(10 * rows))
+    (tmp_path / "a.csv").write_text("\n".join(["day,kind,name,shown", *(f"1,{x}" for x in lines)]))
+    result = cli("analyze", tmp_path / "a.csv", campaign, "--count=impression=shown", "--json")
+    assert [each["trials"] for each in result.json] == [10 * rows]
+    assert f"1 total row, at line {2 if first else rows + 2}" in result.err
+
+
+def test_a_large_first_row_with_a_gap_is_no_total(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("campaign,ad name,shown\na,,300\nb,x,100\nc,y,50\n")
+    assert len(cli("analyze", tmp_path / "a.csv", "--count=impression=shown", "--json").json) == 3
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "campaign;ad;impressions\na;x;12.345\nb;2.0;1.500\n",
+        'campaign,impressions\na,"12,345"\nb,"1,50"\n',
+    ],
+)
+def test_a_stray_cell_does_not_turn_thousands_into_fractions(analyze, content):
+    assert "--decimal" in analyze(content, *WIDE[:2], status=1).err
+
+
+def test_a_row_that_is_too_long_or_cut_short_is_bad(analyze):
+    result = analyze("campaign,day,impressions,clicks\na,,5,1\na,,1,234,,5\na,,20", *WIDE, status=3)
+    assert result.counts == {"a": (1, 5)}
+    assert "line 4: the file ends in the middle of it" in result.err
+
+
+def test_a_second_header_does_not_hide_the_rows_above_it(analyze):
+    content = "campaign,event\na,click\ncampaign,event,variant\nb,click,A\n"
+    assert analyze(content, status=3).counts == {"a": (1, 0)}
+
+
+def test_a_path_that_leads_nowhere_is_a_missing_column(analyze):
+    content = parquet(pl.DataFrame([{"campaign": "c", "m": {"clicks": 1}}]))
+    assert 'no column "m.click"' in analyze(content, "--count=click=m.click", status=1).err
+
+
+def test_a_formula_that_was_never_computed_is_a_bad_row(analyze):
+    content = workbook(one=[["campaign", "clicks"], ["c", "=1+2"], ["c", 4, "a remark"]])
+    result = analyze(content, "--count=click=clicks", status=3)
+    assert (result.counts, '"=1+2"' in result.err) == ({"c": (4, 0)}, True)
 
 
 @pytest.mark.parametrize(
@@ -194,7 +246,7 @@ def test_what_is_ambiguous_is_refused_with_the_flag_that_settles_it(
 
 
 def test_the_last_row_of_a_column_can_settle_its_first(analyze):
-    rows = ["a;1.02.2024;1,234;0"] * 2 * grid.HEAD_ROWS + ["b;13.02.2024;0,5;0"]
+    rows = ["a;1.02.2024;1,234;0"] * 200 + ["b;13.02.2024;0,5;0"]
     found = analyze("\n".join(["campaign;day;impressions;clicks", *rows]), *WIDE).rates
     february = datetime(2024, 2, 1, tzinfo=UTC).timestamp()
     assert found["a"][1:] == (pytest.approx(1.234 * 200), february)
@@ -227,7 +279,8 @@ def test_bad_rows_are_reported_by_line_and_the_others_count(analyze):
 
 
 @pytest.mark.parametrize(
-    ("frame", "line"), [("{0}\n\n{1}\n{0}", 3), ("{1}\n{0}\n{0}", 1), ("[\n{0},\n\n{1},\n{0}]", 4)]
+    ("frame", "line"),
+    [("{0}\n\n{1}\n{0}", 3), ("{1}\n\n{0}\n{0}", 1), ("[\n{0},\n\n{1},\n{0}]", 4)],
 )
 def test_bad_json_is_reported_by_line(analyze, frame, line):
     content = frame.format('{"campaign": "c", "event": "click"}', '{"count": NaN}')
@@ -251,11 +304,15 @@ def test_thousands_of_equal_bad_rows_are_counted_and_a_few_listed(cli, tmp_path)
         (SAVED["Parquet"][:-9], "not a valid Parquet file"),
         (SAVED["xlsx"][:-99], "not a valid xlsx workbook"),
         (SAVED["pretty JSON"][:-40], "never closed"),
-        (spelt("b,", '"b,') + "c,2024-01-02,1,1\n", "a quote that opens on line 3 is never closed"),
+        (
+            spelt("b,", '"b,') + "c,2024-01-02,1,1\n",
+            "a quote that opens on line 3 is never properly closed",
+        ),
+        (spelt("été", '"été', "b,", 'b 27" x,'), "a quote that opens on line 2 is never properly"),
         (workbook(one=SHEET, two=SHEET), "the sheets one, two all have the columns. Use --sheet"),
         (b"\xd0\xcf\x11\xe0" + bytes(100), "Save it as xlsx or CSV"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_read_is_one_line(analyze, content, message):
     (line,) = analyze(content, *WIDE, status=1).err.splitlines()
@@ -265,6 +322,8 @@ def test_a_file_that_cannot_be_read_is_one_line(analyze, content, message):
 
 def test_an_encoding_and_a_sheet_can_be_named(analyze):
     assert analyze(CLEAN.encode("cp1252"), *WIDE, "--encoding", "cp1252").rates == RIGHT
+    for name, encoding in (("UTF-16", "utf-16"), ("BOM", "UTF8")):
+        assert analyze(SAVED[name], *WIDE, "--encoding", encoding).rates == RIGHT
     assert analyze(workbook(one=SHEET[:4], two=SHEET), *WIDE, "--sheet", "two").rates == RIGHT
 
 

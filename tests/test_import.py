@@ -55,6 +55,15 @@ def test_other_options_do_not_count_the_same_events_again_unless_asked(cli, real
     assert counted(real) == (200, 2000)
 
 
+def test_imports_are_compared_by_what_they_yield(cli, real, url, path):
+    cli("import", path, *WIDE, "--set", "variant=A", redis=url)
+    cli("import", path, *WIDE, "--set", "variant=B", redis=url)
+    flags = ["--set", "variant=B", "--set", "campaign=c", "--decimal", "."]
+    assert "already imported at" in cli("import", path, *WIDE, *flags, redis=url).out
+    cli("import", path, *WIDE, "--set", "campaign=c", redis=url, status=1)
+    assert counted(real) == (200, 2000)
+
+
 @pytest.mark.usefixtures("_small_entries")
 def test_an_import_that_keeps_losing_its_connection_ends_exact(cli, real, url, path):
     sent = []

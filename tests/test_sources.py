@@ -117,3 +117,33 @@ def test_parts_of_an_id_do_not_run_together(fake):
 def test_a_wide_row_with_nothing_to_count_is_kept(fake):
     count(fake, [{"campaign": "c", "clicks": 2}], source('count.click = "klicks"'))
     assert reasons(fake) == ["none of klicks has a value, so the message yields no event"]
+
+
+def test_a_row_with_no_click_can_come_again_beside_one_with_exposure(fake):
+    row = {"campaign": "c", "id": 1, "click": 0}
+    messages = [{"campaign": "d", "click": 1, "exposure": 2}, row, row | {"click": 1}]
+    count(fake, messages, source('count = { impression = true, click = "click" }'))
+    assert rate(fake, "ctr:c") == (1, 1)
+
+
+def test_two_columns_renamed_alike_both_count_under_one_id(fake):
+    config = source('count = { a = "a", b = "b" }\nrename = { a = "click", b = "click" }')
+    count(fake, [{"campaign": "c", "id": 1, "a": 3, "b": 4}] * 2, config)
+    assert (rate(fake, "ctr:c"), ledger(fake)) == ((7, 0), {"applied": 1, "duplicates": 1})
+
+
+def test_filters_see_whole_arrays_and_a_spare_fall_back_is_not_judged(fake):
+    config = source("""
+        map.campaign = ["tags[0]", "tags"]
+        drop = [{ field = "tags", matches = "internal" }, { field = "tags", missing = true }]
+    """)
+    tags = [["c", "d"], "c", [], ["c", "x" * 100, "internal"]]
+    count(fake, [{"event": "click", "tags": each} for each in tags], config, "lines")
+    assert (rate(fake, "ctr:c"), ledger(fake)) == ((2, 0), {"applied": 2, "filtered": 2})
+
+
+def test_one_bad_item_spoils_no_other(fake):
+    good = '{"campaign": "c", "event": "click"}'
+    fake.xadd("sb:events", {"data": f'{{"batch": [{good}, {{"x": NaN}}, {good}], "sent": [1]}}'})
+    Worker(fake, source('items = "batch"')).drain()
+    assert ledger(fake) == {"applied": 2, "rejected": 1}

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 BAD_ROWS = 3
 """The exit status when some rows were bad and all the others were counted."""
-_TOTALS_LISTED = 10
+_MOST_LISTED = 10
 
 
 def import_files(
@@ -196,18 +196,25 @@ def _account(file: "File", report: "Report", config: "Config") -> None:
     """Say what was not counted, and why."""
     for line, reason in report.reasons:
         complain(f"{file.name}, line {line}: {reason}.")
-    listed = ", ".join(map(str, report.totals[:_TOTALS_LISTED]))
-    more = ", …" * (len(report.totals) > _TOTALS_LISTED)
-    unused = ", ".join(f'"{name}"' for name in config.unused(report.events)[:_TOTALS_LISTED])
+    unused = ", ".join(f'"{name}"' for name in config.unused(report.events)[:_MOST_LISTED])
+    readings = ", and ".join(f'{how} in "{path}"' for path, how in report.readings.items())
+    others = "; the others count" * bool(report.good)
     notes = {
-        f"left out {_rows(report.bad, 'bad ')}; the others count.": report.bad,
-        f"left out {_rows(len(report.totals), 'total ')}, at line {listed}{more}.": report.totals,
+        f"left out {_rows(report.bad, 'bad ')}{others}.": report.bad,
+        _left_out(report.totals, "total "): report.totals,
+        _left_out(report.notes, "comment "): report.notes,
+        f"read {readings}.": readings,
         f"filtered out {_rows(report.filtered)}.": report.filtered,
         f"{_rows(report.empty)} had only blanks to count.": report.empty,
         f"no metric uses the events {unused}.": unused,
     }
     for note in (note for note, applies in notes.items() if applies):
         complain(f"{file.name}: {note}")
+
+
+def _left_out(lines: list[int], kind: str) -> str:
+    listed = ", ".join(map(str, lines[:_MOST_LISTED])) + ", …" * (len(lines) > _MOST_LISTED)
+    return f"left out {_rows(len(lines), kind)}, at line {listed}."
 
 
 def _verdict(outcome: "Outcome") -> str:

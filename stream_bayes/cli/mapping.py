@@ -19,7 +19,8 @@ def _pairs(flag: str, metavar: str, meaning: str) -> Any:
 
 def _known_encoding(name: str | None) -> str | None:
     try:
-        return name and "".encode(name).decode() + codecs.lookup(name).name
+        "".encode(name or "utf-8")
+        return name and codecs.lookup(name).name
     except LookupError:
         raise typer.BadParameter(f"there is no encoding {name}.") from None
 

@@ -1,6 +1,7 @@
 """Turning entries and commands into commits."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -12,9 +13,9 @@ from stream_bayes.config import Config
 from stream_bayes.engine.helper import Helper
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.entries import Entries
+from stream_bayes.events.limits import TooMuch
 from stream_bayes.events.rejection import Rejection
 from stream_bayes.events.rows import reject_whole
-from stream_bayes.events.source import Source
 from stream_bayes.evidence.admission import Admission
 from stream_bayes.evidence.fold import Change, fold
 from stream_bayes.evidence.ledger import Ledger
@@ -25,6 +26,7 @@ from stream_bayes.store.commit import Commit
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.log import Record
 from stream_bayes.store.progress import Cursor, Progress, entry_order
+from stream_bayes.store.rejected import Origin
 from stream_bayes.store.streams import sources_by_stream
 
 log = logging.getLogger("stream_bayes")
@@ -59,6 +61,8 @@ class Bookkeeper:
         self._evidence, self._clock = evidence, clock
         self.sources = sources_by_stream(config)
         self.progress = progress
+        self.unreplayed = self._oldest_unreplayed()
+        """When the oldest message that an earlier configuration rejected arrived, if any waits."""
 
     def count(self, stream: str, entries: Entries) -> None:
         """Count entries that were read from a stream."""
@@ -67,11 +71,9 @@ class Bookkeeper:
             cursor = commit.progress.cursors[stream]
             moved = Cursor(done.last_id, cursor.passed + len(done), cursor.added)
             progress = revise(commit.progress, cursors=commit.progress.cursors | {stream: moved})
-            return replace(
-                commit, progress=progress, source=stream, last_entry=moved.entry, added=cursor.added
-            )
+            return replace(commit, progress=progress, source=stream, last_entry=moved.entry)
 
-        self._settle(stream, entries, advance, replaying=False)
+        self._settle(Origin(stream, "", ()), entries, advance, replaying=False)
 
     def obey(self, commands: Entries) -> None:
         """Each step is a commit of its own, so a command that a crash interrupts is resumed."""
@@ -84,16 +86,29 @@ class Bookkeeper:
             self.commit(Commit(revise(self.progress, control=entry.decode())))
 
     def clear_rejected(self, through: str, *, replay: bool = False) -> None:
-        while batch := rejected.oldest(self._lease.link, self._lease.keys, through):
+        keys = self._lease.keys
+        while batch := rejected.oldest(self._lease.link, keys, through):
             taken = self.progress.rejected_taken
             if replay:
                 self._replay(batch, batch.messages[taken:])
             else:
                 self.commit(self._take_rejected(Commit(self.progress), batch, batch.count - taken))
+            self.unreplayed = self._oldest_unreplayed()
+        if self.progress.rejected_waiting and not self._lease.link.call("XLEN", keys.rejected):
+            # Someone has deleted the key.
+            self.commit(Commit(revise(self.progress, rejected_waiting=0, rejected_taken=0)))
 
     def commit(self, commit: Commit) -> None:
         commit.write(self._lease)
         self.progress = commit.progress
+
+    def _oldest_unreplayed(self) -> float:
+        batch = rejected.oldest(self._lease.link, self._lease.keys, "+")
+        if batch is None or batch.origin.revision == self._lease.revision:
+            return math.inf
+        return (
+            min(entry_order(batch.id)[0], entry_order(batch.messages[0].entry.decode())[0]) / 1000
+        )
 
     def _replay(self, batch: rejected.RejectedBatch, messages: list[Rejection]) -> None:
         def advance(commit: Commit, done: Entries) -> Commit:
@@ -103,7 +118,7 @@ class Bookkeeper:
             return self._take_rejected(commit, batch, len(done))
 
         entries = Entries.of((message.entry, message.fields) for message in messages)
-        self._settle(batch.stream, entries, advance, replaying=True)
+        self._settle(batch.origin, entries, advance, replaying=True)
 
     def _take_rejected(self, commit: Commit, batch: rejected.RejectedBatch, count: int) -> Commit:
         taken = (commit.progress.rejected_taken + count) % batch.count
@@ -117,11 +132,13 @@ class Bookkeeper:
             keep_rejected_from="" if taken else f"{millis}-{sequence + 1}",
         )
 
-    def _settle(self, stream: str, entries: Entries, advance: Advance, *, replaying: bool) -> None:
-        prepared = self._helper.compute(self._prepare, stream, entries, replaying=replaying)
+    def _settle(
+        self, origin: Origin, entries: Entries, advance: Advance, *, replaying: bool
+    ) -> None:
+        prepared = self._helper.compute(self._prepare, origin, entries, replaying=replaying)
         if prepared is None:
             for half in entries.halves():
-                self._settle(stream, half, advance, replaying=replaying)
+                self._settle(origin, half, advance, replaying=replaying)
             return
         commit, record = prepared
         self.commit(advance(commit, entries))
@@ -129,29 +146,41 @@ class Bookkeeper:
             self._evidence.on_record(record)
 
     def _prepare(
-        self, stream: str, entries: Entries, *, replaying: bool
+        self, origin: Origin, entries: Entries, *, replaying: bool
     ) -> tuple[Commit, Record] | None:
         """The commit for these entries, or None if they must be taken in halves."""
-        now = self._clock()
-        admit = Admission(self._evidence.totals, self._config.limits)
-        source = self.sources.get(stream) or Source()
-        decoder = Decoder(source, self._config.needs, round(now * 1e6), admit)
-        try:
-            change = fold(entries, decoder, self._evidence.seen, check_tokens=not replaying)
-        except (Exception, PanicException) as error:
-            if len(entries) > 1:
-                return None
-            # Whatever is wrong with it, one entry must not stop the stream.
-            log.exception("entry %s of %s could not be read", entries.last_id, stream)
-            reason = f"the entry could not be read: {type(error).__name__}"
-            change = Change(
-                Ledger(received=1, rejected=1), rejections=reject_whole(entries, {0: reason})
-            )
-        commit, record = _as_commit(change, self.progress, stream, int(now))
+        now, stream = self._clock(), origin.stream
+        if source := self.sources.get(stream):
+            admit = Admission(self._evidence.totals, self._config.limits)
+            decoder = Decoder(source, self._config.needs, round(now * 1e6), admit)
+            change = self._fold(entries, decoder, None if replaying else stream)
+        else:
+            change = _rejecting(entries, f"no source reads the stream {stream}")
+        if change is None:
+            return None
+        users = sorted({*origin.user_paths, *(source.user_paths if source else ())})
+        origin = Origin(stream, self._lease.revision, tuple(users))
+        commit, record = _as_commit(change, self.progress, origin, int(now))
         return None if commit.size > _COMMIT_BYTES and len(entries) > 1 else (commit, record)
 
+    def _fold(self, entries: Entries, decoder: Decoder, stream: str | None) -> Change | None:
+        try:
+            return fold(entries, decoder, self._evidence.seen, stream=stream)
+        except TooMuch:
+            return None
+        except (Exception, PanicException) as error:
+            # Whatever is wrong with it, one entry must not stop the stream.
+            log.exception("%d entries up to %s could not be read", len(entries), entries.last_id)
+            reason = f"the entry could not be read: {type(error).__name__}"
+            return None if len(entries) > 1 else _rejecting(entries, reason)
 
-def _as_commit(change: Change, before: Progress, stream: str, now: int) -> tuple[Commit, Record]:
+
+def _rejecting(entries: Entries, reason: str) -> Change:
+    rejections = reject_whole(entries, dict.fromkeys(range(len(entries)), reason))
+    return Change(Ledger(received=len(entries), rejected=len(entries)), rejections=rejections)
+
+
+def _as_commit(change: Change, before: Progress, origin: Origin, now: int) -> tuple[Commit, Record]:
     record = Record(before.log + 1, now, change.tallies, change.marks)
     fields = record.encode() if change.tallies is not None or change.marks else []
     progress = revise(
@@ -161,6 +190,6 @@ def _as_commit(change: Change, before: Progress, stream: str, now: int) -> tuple
         rejected_waiting=before.rejected_waiting + len(change.rejections),
     )
     commit = Commit(
-        progress, record=fields, rejected=rejected.pack(change.rejections), origin=stream
+        progress, record=fields, rejected=rejected.pack(change.rejections), origin=origin
     )
     return commit, replace(record, size=sum(map(len, fields)))

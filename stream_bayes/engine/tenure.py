@@ -23,12 +23,13 @@ from stream_bayes.store.commit import Commit
 from stream_bayes.store.lease import Lease, Refused, read_state
 from stream_bayes.store.link import Link
 from stream_bayes.store.log import Record
-from stream_bayes.store.progress import Progress, Published, entry_order
+from stream_bayes.store.progress import Cursor, Progress, Published, entry_order
 from stream_bayes.store.reader import Reader
 
 log = logging.getLogger("stream_bayes")
 
 _BUSY_BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.1, 1.0
+_SURVEY_REST, _RAREST_SURVEY = 50, 5.0
 _LONGEST_WAIT, _CHECKPOINT_WAIT = 0.25, 0.002
 # Under a backlog, publishing every batch would only delay the next.
 _BACKLOG_PUBLISH_SECONDS, _BACKLOG_PUBLISH_REST = 2.0, 4
@@ -53,9 +54,16 @@ class Tenure:
         evidence = Evidence(self._totals, self._seen, self._remember)
         self._books = Bookkeeper(lease, helper, config, state.progress, evidence, clock)
         self._published = state.published
+        if state.published.revision not in ("", lease.revision):
+            # The hashes are about to change, even if the earlier configuration should come back.
+            self._published = Published()
+            lease.note("published", msgspec.json.encode(self._published))
         self._ahead: Future[dict[str, Entries]] | None = None
         self._survey()
-        cursors = {name: self.progress.cursors[name].entry for name in self._books.sources}
+        self._misfits = streams.misfits(lease.link, list(self._books.sources))
+        for name in self._misfits:
+            log.error("%s is not a stream, so it is not read", name)
+        cursors = {name: cursor.entry for name, cursor in self._cursors().items()}
         self._reader = Reader(reading, cursors | {lease.keys.control: self.progress.control})
         self._beat_at, self._beat_for = 0.0, (self.progress, self._published)
         self._publish_at = time.monotonic() + _BACKLOG_PUBLISH_SECONDS
@@ -92,7 +100,7 @@ class Tenure:
         self._publish()
         while thoroughly and self._checkpointer.busy:
             self._checkpointer.step(wait=True)
-        self._beat()
+        self._beat(final=True)
 
     def _read(self, wait: float) -> Future[dict[str, Entries]]:
         return self._helper.reading.submit(self._reader.read, wait)
@@ -131,12 +139,15 @@ class Tenure:
         if self._until_beat() <= 0:
             self._beat()
 
-    def _beat(self) -> None:
+    def _beat(self, *, final: bool = False) -> None:
         self._lease.confirm()
-        moved, lost = self._survey()
-        if moved or (lost and self.behind):
-            # What was read ahead is void.
-            raise Refused("a stream was trimmed or recreated")
+        if final or time.monotonic() >= self._survey_at:
+            moved, lost = self._survey()
+            if moved or (lost and self.behind):
+                # What was read ahead is void.
+                raise Refused("a stream was trimmed or recreated")
+        if self._misfits and streams.misfits(self._lease.link, self._misfits) != self._misfits:
+            raise Refused("a key has become a stream")
         self._expire()
         names = sorted(self._totals.event_names)
         status: dict[str, object] = {
@@ -148,14 +159,19 @@ class Tenure:
             "ids": len(self._seen.sets["ids"]),
             "ids_since": self._seen.sets["ids"].oldest,
         }
-        cursors = {name: self.progress.cursors[name] for name in self._books.sources}
-        heartbeat.beat(self._lease, status, self._published, cursors)
+        heartbeat.beat(self._lease, status, self._published, self._cursors())
         self._beat_at, self._beat_for = time.monotonic(), (self.progress, self._published)
+
+    def _cursors(self) -> dict[str, Cursor]:
+        read = (name for name in self._books.sources if name not in self._misfits)
+        return {name: self.progress.cursors[name] for name in read}
 
     def _survey(self) -> tuple[bool, int]:
         """Square the cursors with the streams. Returns whether one moved, and what was lost."""
-        before = self.progress.cursors
+        before, started = self.progress.cursors, time.monotonic()
         found = streams.survey(self._lease.link, list(self._books.sources))
+        # Redis copies a stream's first and last entry to answer, which is slow if they are huge.
+        self._survey_at = started + min((time.monotonic() - started) * _SURVEY_REST, _RAREST_SURVEY)
         cursors, lost = dict(before), 0
         for name, stream in found.items():
             cursors[name], gone = streams.reconcile(before.get(name), stream)
@@ -178,10 +194,11 @@ class Tenure:
         self._books.clear_rejected(
             str(max(round((now - self._config.worker.keep_rejected) * 1000), 0))
         )
-        cursors = [self.progress.cursors[name] for name in self._books.sources]
+        cursors = self._cursors().values()
         self._forget(unread=[each.entry for each in cursors if each.passed < each.added])
 
     def _forget(self, unread: list[str]) -> None:
         # What is still unread may have arrived long ago, as a resend of something just as old.
         arrivals = [entry_order(entry)[0] / 1000 for entry in unread]
-        self._checkpointer.expire(self._seen.expire(min([self._clock(), *arrivals])))
+        oldest = min([self._clock(), *arrivals])
+        self._checkpointer.expire(self._seen.expire(oldest, self._books.unreplayed))

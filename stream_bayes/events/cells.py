@@ -83,6 +83,9 @@ class Cells:
             columns = (part.values.get(path, absent.clear(part.height)) for part in parts)
             self.values[path] = pl.concat(columns, rechunk=True)
 
+    def has(self, path: str, row: int) -> bool:
+        return path in self.values and self.values[path][row] is not None
+
     def rows(self, numbers: Iterable[int]) -> NDArray[np.bool_]:
         mask = np.zeros(self.height, dtype=bool)
         mask[list(numbers)] = True
@@ -106,7 +109,10 @@ class Cells:
         elif isinstance(value, Conflict):
             fault = f"both {shown(value.one)} and {shown(value.other)}", "it must be given once"
         elif isinstance(value, dict | list):
-            fault = shown(value), "it must be text or a number"
+            if value:
+                self.faults.setdefault(path, {})[row] = shown(value), "it must be text or a number"
+            # A filter may still search it.
+            return json.dumps(value, ensure_ascii=False, default=str) if value else None
         else:
             return str(value).removesuffix(".0")
         self.faults.setdefault(path, {})[row] = fault

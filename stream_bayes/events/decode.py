@@ -98,11 +98,13 @@ class Decoder:
 
 
 def _faults(cells: Cells, draft: Draft) -> dict[int, str]:
+    """A fault in a fall-back that was not needed is none."""
     return {
         row: f"{draft.label(name)} is {value}; {advice}"
         for name, paths in draft.paths.items()
-        for path in paths
+        for at, path in enumerate(paths)
         for row, (value, advice) in cells.faults.get(path, {}).items()
+        if name in draft.joined or not any(cells.has(earlier, row) for earlier in paths[:at])
     }
 
 

@@ -1,12 +1,15 @@
 """Events as the fields and payloads of stream entries."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from stream_bayes.errors import InputError
 
@@ -15,7 +18,14 @@ _ENTRY_BYTES = 2 << 20
 
 
 def flat_fields(event: Mapping[str, object]) -> dict[str, bytes]:
-    return {name: _text(value) for name, value in event.items() if value is not None}
+    return {name: _text(value) for name, value in event.items() if not _is_gap(name, value)}
+
+
+def _is_gap(name: str, value: object) -> bool:
+    """As text, pandas' gaps would all be one id. An amount that is NaN is sent, and rejected."""
+    if isinstance(value, float | np.floating):
+        return math.isnan(value) and str(name).lower() not in ("count", "value", "exposure")
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _text(value: object) -> bytes:
@@ -24,6 +34,8 @@ def _text(value: object) -> bytes:
     if isinstance(value, bool | np.bool_):
         return b"true" if value else b"false"
     # Not repr, as redis-py would use: for a NumPy number that is "np.float64(1.5)".
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0").encode()
     return str(value).encode(errors="surrogateescape")
 
 
@@ -42,7 +54,12 @@ def json_payloads(events: Iterable[Mapping[str, Any]]) -> Iterator[tuple[bytes, 
 
 def _json(events: list[Mapping[str, Any]]) -> bytes:
     # An infinity is written as one, and so rejected. As null it would become a count of 1.
-    return to_json(events, inf_nan_mode="constants", fallback=_plain)
+    write = partial(to_json, inf_nan_mode="constants", fallback=_plain)
+    with suppress(PydanticSerializationError):
+        payload = write(events)
+        if all(mark not in payload for mark in (b"NaN", b"<NA>", b"NaT")):
+            return payload
+    return write([{k: v for k, v in each.items() if not _is_gap(k, v)} for each in events])
 
 
 def _plain(value: object) -> object:

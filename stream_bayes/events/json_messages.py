@@ -1,5 +1,6 @@
 """Messages that are JSON objects: alone, in an array, or one to a line."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import accumulate
@@ -51,10 +52,16 @@ def _one_line(text: bytes) -> bytes:
 
 
 def _unpacked(line: bytes, items: str) -> bytes:
-    with suppress(Unreadable):
+    try:
         for _, (found,) in pick([parse(line)], [items]):
             if isinstance(found, list):
                 return b"\n".join(map(msgspec.json.encode, found))
+    except Unreadable:
+        # One bad element must not take the others with it.
+        key = re.escape(items.rpartition(".")[2].encode())
+        if opening := re.search(rb'(?i)"%b"\s*:\s*\[' % key, line):
+            with suppress(Unreadable):
+                return b"\n".join(elements(line[opening.end() - 1 :], followed=True))
     return line
 
 

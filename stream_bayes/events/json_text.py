@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from operator import methodcaller
 from typing import Any
 
 import msgspec
@@ -9,7 +10,8 @@ import numpy as np
 
 from stream_bayes.events.limits import MAX_NESTING, Unreadable
 
-_decode = msgspec.json.Decoder(float_hook=str).decode
+# A float stays text. 1.0 is 1, as it is in a table whose integers have gaps.
+_decode = msgspec.json.Decoder(float_hook=methodcaller("removesuffix", ".0")).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _FAILURES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # The closing quote is optional so that an unclosed string is passed over once, not at each quote.
@@ -51,7 +53,7 @@ def is_json(text: bytes) -> bool:
     return not isinstance(_parse_or_fail(text), Unreadable)
 
 
-def elements(array: bytes) -> list[bytes]:
+def elements(array: bytes, *, followed: bool = False) -> list[bytes]:
     """The text of each element, valid or not, of an array whose brackets and quotes pair up.
 
     >>> elements(b'[{"a": NaN}, {"b": "],"},]')
@@ -69,7 +71,7 @@ def elements(array: bytes) -> list[bytes]:
             start = token.end()
         if depth == 0:
             break
-    if depth or start != len(array):
+    if depth or (start != len(array) and not followed):
         raise Unreadable(reason)
     return [element for element in found if element]
 

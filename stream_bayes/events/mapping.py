@@ -21,6 +21,8 @@ class Draft:
     events: pl.DataFrame
     paths: dict[str, tuple[str, ...]]
     """Where each field was looked for."""
+    joined: set[str]
+    """The fields that are made of all their paths, and not of the first with a value."""
 
     def label(self, field: str) -> str:
         paths = self.paths.get(field, ())
@@ -62,21 +64,31 @@ def drafts(cells: Cells, source: Source) -> Iterator[Draft]:
         columns["event"] = as_text(columns["event"]).str.to_lowercase().replace(source.rename)
     events = pl.DataFrame(columns)
     paths = {field: pick.paths for field, pick in source.picks.items()}
+    joined = {field for field, pick in source.picks.items() if pick.join}
     if not source.is_wide:
-        yield Draft(events, paths)
+        yield Draft(events, paths, joined)
+    names: list[str] = []
     for field, wide in (("count", source.count), ("value", source.value)):
         for event, path in wide.items():
-            named = events.with_columns(event=pl.lit(source.rename.get(event, event)))
+            names.append(source.rename.get(event, event))
+            named = events.with_columns(event=pl.lit(names[-1]))
+            if names.count(names[-1]) > 1 and "id" in named.columns:
+                # Two columns that are renamed alike are not duplicates of each other.
+                named = named.with_columns(id=as_text(named["id"]) + f"{_SEPARATORS['id']}{event}")
             if not isinstance(path, str):
-                yield Draft(named, paths)
+                yield Draft(named, paths, joined)
             elif path in cells.values:
-                yield Draft(_measured(named, field, cells.values[path]), paths | {field: (path,)})
+                measured = _measured(named, field, cells.values[path])
+                yield Draft(measured, paths | {field: (path,)}, joined)
 
 
 def _picked(cells: Cells, field: str, pick: Pick) -> pl.Series | None:
     found = [cells.values[path] for path in pick.paths if path in cells.values]
     if not found or len(found) < len(pick.join):
         return None
+    if field not in ("count", "value", "exposure"):
+        # A table's NaN is a gap. As a name it would make all such rows one id or user.
+        found = [each.fill_nan(None) if each.dtype.is_float() else each for each in found]
     if len(found) == 1:
         return found[0]
     texts = [pl.lit(as_text(column)) for column in found]
@@ -93,8 +105,10 @@ def _measured(events: pl.DataFrame, field: str, column: pl.Series) -> pl.DataFra
     elif field == "count" and column.dtype == pl.String:
         column = column.str.replace("(?i)^true$", "1").str.replace("(?i)^false$", "0")
     events = events.with_columns(column.alias(field)).drop_nulls(field)
-    if field == "count" and "id" in events.columns and "exposure" not in events.columns:
+    if field == "count" and "id" in events.columns:
         # A row with click = 0 may come again with click = 1, which must then count.
         happened = pl.col("count").cast(pl.Float64, strict=False) != 0
+        if "exposure" in events.columns:
+            happened |= pl.col("exposure").is_not_null()
         events = events.with_columns(pl.when(happened).then("id"))
     return events

@@ -6,20 +6,19 @@ from collections.abc import Collection
 
 from stream_bayes.events.paths import normal
 from stream_bayes.events.rejection import Rejection
-from stream_bayes.events.source import Source
 
 MASK = "***"
 _SHOWN_CHARACTERS = 4096
 # Shorter values would also match counts, dates and parts of names.
 _SHORTEST_ECHO = 4
-# A string at any depth of JSON within JSON; or else a container; or else a bare word.
-_VALUE = r"""(?P<quote>\\*+["'])(?P<text>.*?)(?:(?<!\\)(?P=quote)|$)|[\[{].*|[^,}\]\s]+"""
+# A string at any depth of JSON within JSON; or else a container; or else bare words.
+_VALUE = r"""(?P<quote>\\*+["'])(?P<text>.*?)(?:(?<!\\)(?P=quote)|$)|[\[{].*|[^,}\]\n]+"""
 
 
-def masked(rejection: Rejection, source: Source) -> tuple[str, dict[str, str]]:
+def masked(rejection: Rejection, user_paths: Collection[str]) -> tuple[str, dict[str, str]]:
     """The reason and the fields, as text. It works on text, as the JSON may be what is broken."""
-    paths = {"user", *(source.picks["user"].paths if "user" in source.picks else ())}
-    names = {part for path in paths for part in (path, _last_name(path))}
+    paths = {"user", *user_paths}
+    names = {name for path in paths for name in _keys(path)}
     hidden: set[str] = set()
     fields = {}
     for name, value in zip(rejection.fields[::2], rejection.fields[1::2], strict=True):
@@ -31,13 +30,16 @@ def masked(rejection: Rejection, source: Source) -> tuple[str, dict[str, str]]:
     reason = _mask_reason(rejection.reason, names)
     for user in sorted(hidden, key=len, reverse=True):
         if len(user) >= _SHORTEST_ECHO:
-            reason = reason.replace(user, MASK)
-            fields = {key: text.replace(user, MASK) for key, text in fields.items()}
+            echo = re.compile(re.escape(user) + "(?![0-9])" * user.isdigit())
+            reason = echo.sub(MASK, reason)
+            fields = {key: echo.sub(MASK, text) for key, text in fields.items()}
     return reason, fields
 
 
-def _last_name(path: str) -> str:
-    return next((part for part in reversed(path.split(".")) if not part.isdigit()), path)
+def _keys(path: str) -> list[str]:
+    """Each key under which the path may end, since a key can hold dots."""
+    parts = re.sub(r"(\.\d+)+$", "", path).split(".")
+    return [path, *(".".join(parts[at:]) for at in range(len(parts)))]
 
 
 def _as_text(value: bytes) -> str:

@@ -62,6 +62,10 @@ def _rules(given: pl.DataFrame, needs: Needs, now: int) -> Iterator[_Rule]:
         if field in present:
             too_long = pl.col(field).str.len_bytes() > MAX_NAME_BYTES
             yield _Rule(field, too_long, f"the limit is {MAX_NAME_BYTES} bytes")
+    for field in ("campaign", "variant", "id", "user"):
+        if field in present and given[field].dtype.is_float():
+            rounded = pl.lit(given[field].abs() >= 2**53)
+            yield _Rule(field, rounded, "it must be text or an integer, as a float has rounded it")
     for field, limit in _NUMBERS.items():
         if field in present:
             number = pl.col(field)

@@ -136,6 +136,10 @@ class Source(Settings):
             if name not in skipped
         }
 
+    @property
+    def user_paths(self) -> tuple[str, ...]:
+        return self.picks["user"].paths if "user" in self.picks else ()
+
     @cached_property
     def number_paths(self) -> frozenset[str]:
         picks = [self.picks[name] for name in ("count", "value", "exposure") if name in self.picks]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from stream_bayes.events.arrays import as_series
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.rejection import Rejection
@@ -23,11 +22,12 @@ class Change:
     rejections: list[Rejection] = field(default_factory=list)
 
 
-def fold(entries: Entries, decoder: Decoder, seen: Seen, *, check_tokens: bool = True) -> Change:
+def fold(entries: Entries, decoder: Decoder, seen: Seen, *, stream: str | None) -> Change:
+    """Tokens belong to their `stream`. With none, as in a replay, they are not checked."""
     new: dict[str, Marks] = {}
     ledger = Ledger()
-    if check_tokens and decoder.source.token:
-        entries, resent, new["tokens"] = _drop_resends(entries, decoder.source.token, seen)
+    if stream and decoder.source.token:
+        entries, resent, new["tokens"] = _drop_resends(entries, decoder.source.token, stream, seen)
         if resent is not None:
             count = replace(decoder, admit=None).decode(resent).received
             ledger = Ledger(received=count, duplicates=count)
@@ -54,12 +54,17 @@ def tally(frames: list[pl.DataFrame], seen: Seen, *, wide: bool) -> Change:
     return Change(Ledger(applied=accepted - duplicates, duplicates=duplicates), folded, new)
 
 
-def _drop_resends(entries: Entries, name: str, seen: Seen) -> tuple[Entries, Entries | None, Marks]:
+def _drop_resends(
+    entries: Entries, name: str, stream: str, seen: Seen
+) -> tuple[Entries, Entries | None, Marks]:
     if name not in entries.names:
         return entries, None, marks(hash_bytes([]))
-    tokens = as_series(entries.columns(name)[0])
-    carries = (tokens.bin.size() > 0).fill_null(False).to_numpy()
-    hashes = hash_bytes(tokens.filter(carries).to_list())
+    tokens = {
+        at: text for at, each in entries.values(name)[0].items() if (text := bytes(each).strip())
+    }
+    carries = np.zeros(len(entries), dtype=bool)
+    carries[list(tokens)] = True
+    hashes = hash_bytes(list(tokens.values())) ^ hash_bytes([stream.encode()])
     fresh = seen.sets["tokens"].fresh(hashes)
     if fresh.all():
         return entries, None, marks(hashes)

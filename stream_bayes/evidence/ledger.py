@@ -18,7 +18,3 @@ class Ledger(msgspec.Struct, frozen=True):
     def __add__(self, other: Self) -> Self:
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
         return type(self)(*map(sum, pairs))
-
-    @property
-    def balances(self) -> bool:
-        return self.received == self.applied + self.duplicates + self.filtered + self.rejected

@@ -110,11 +110,17 @@ class Seen:
         for kind, each in new.items():
             self.sets[kind].add(each["hash"], at)
 
-    def expire(self, now: float) -> dict[str, int]:
-        """Forget what is too old, and return each kind's cut-off. `now` is the stream's time."""
+    def expire(self, unread: float, unreplayed: float) -> dict[str, int]:
+        """Forget what is too old, and return each kind's cut-off.
+
+        The arguments are the arrival times of the oldest messages that are yet to be checked.
+        """
         cutoffs = {}
         for kind, lifetime in self._lifetimes.items():
-            oldest = self.sets[kind].oldest
+            oldest, now = (
+                self.sets[kind].oldest,
+                min(unread, unreplayed if kind == "ids" else unread),
+            )
             # Forgetting passes over the whole set, so it waits until there is enough to forget.
             if oldest is not None and oldest < now - lifetime * (1 + 1 / 16):
                 cutoffs[kind] = int(now - lifetime)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from stream_bayes.evidence import buckets, tallies
 from stream_bayes.evidence.hashing import campaign_tags
 
+SHARDS = 256
+
 
 def shard_numbers(frame: pl.DataFrame) -> NDArray[np.uint32]:
     # The top byte, since the partition count has already used up the low bits.

@@ -41,6 +41,7 @@ class Block:
     """By line, why it is not among the messages."""
     totals: list[int] = field(default_factory=list)
     """Lines that add up other lines."""
+    notes: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.groups = alike(self.messages)

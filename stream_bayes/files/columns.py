@@ -19,24 +19,34 @@ def matched(names: Iterable[str], source: Source) -> dict[int, str]:
     return {at: name for at, name in enumerate(spelt) if name and leads_to(name, source.paths)}
 
 
+def missing(
+    found: Collection[str], source: Source, excused: Collection[str] = ()
+) -> tuple[str, tuple[str, ...]] | None:
+    """The first field that none of these columns can supply, and where it was sought."""
+    for purpose, paths in _demands(source):
+        optional = purpose not in ("campaign", "event") and all(path in excused for path in paths)
+        if not (optional or any(leads_to(name, paths) for name in found)):
+            return purpose, paths
+    return None
+
+
 def require(
     found: Collection[str], names: list[str], source: Source, excused: Collection[str] = ()
 ) -> None:
     """Refuse a file that lacks a column, which would otherwise quietly count for nothing."""
-    for purpose, paths in _demands(source):
-        optional = purpose not in ("campaign", "event") and all(path in excused for path in paths)
-        if optional or any(leads_to(name, paths) for name in found):
-            continue
-        shown = [json.dumps(name[:60], ensure_ascii=False) for name in names[:_MOST_LISTED] if name]
-        nearest = get_close_matches(paths[0], [name.lower() for name in names], n=1)
-        advice = f' Did you mean "{nearest[0]}"?' if nearest else ""
-        if paths == (purpose,) and purpose not in source.map:
-            other = "--count EVENT=COLUMN" if purpose == "event" else f"--set {purpose}=TEXT"
-            advice = f" Use --map {purpose}=COLUMN or {other}."
-        raise InputError(
-            f'there is no column "{paths[0]}". The columns are: {", ".join(shown) or "none"}'
-            f"{', …' * (len(names) > _MOST_LISTED)}.{advice}"
-        )
+    if not (lack := missing(found, source, excused)):
+        return
+    purpose, paths = lack
+    shown = [json.dumps(name[:60], ensure_ascii=False) for name in names[:_MOST_LISTED] if name]
+    nearest = get_close_matches(paths[0], [name.lower() for name in names], n=1)
+    advice = f' Did you mean "{nearest[0]}"?' if nearest else ""
+    if paths == (purpose,) and purpose not in source.map:
+        other = "--count EVENT=COLUMN" if purpose == "event" else f"--set {purpose}=TEXT"
+        advice = f" Use --map {purpose}=COLUMN or {other}."
+    raise InputError(
+        f'there is no column "{paths[0]}". The columns are: {", ".join(shown) or "none"}'
+        f"{', …' * (len(names) > _MOST_LISTED)}.{advice}"
+    )
 
 
 def _demands(source: Source) -> Iterable[tuple[str, tuple[str, ...]]]:

@@ -1,6 +1,7 @@
 """Dates and times as people write them. Pure."""
 
 import re
+import time
 from contextlib import suppress
 from datetime import datetime
 
@@ -15,15 +16,16 @@ ORDERS = tuple(_NUMERIC)
 _CLEAR = ["%Y %m %d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y"]
 _NOISE = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b")
 _PARTS = (
-    r"(?i)^(?<date>.+?)(?:(?:,?\s+(?:at\s+)?|T)(?<hour>[0-9]{1,2})(?<rest>(?::[0-9]{2}){1,2}"
-    r"(?:[.,][0-9]+)?)\s*(?:(?<half>[ap])\.?m\.?)?\s*(?:Z|UTC|GMT)?(?<zone>[+-][0-9:]{2,5})?)?$"
+    r"(?i)^(?<date>.+?)(?:(?:,?\s+(?:at\s+)?|T)(?<hour>[0-9]{1,2})(?:(?<rest>(?::[0-9]{2}){1,2}"
+    r"(?:[.,][0-9]+)?)\s*(?:(?<half>[ap])\.?m\.?)?|\s*(?<bare>[ap])\.?m\.?)"
+    r"\s*(?:Z|UTC|GMT)?(?<zone>[+-][0-9:]{2,5})?)?$"
 )
 _STANDARD = (
     r"^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9:.]+(?:Z|[+-][0-9:]+)?)?"
     r"|[0-9]+(?:\.[0-9]+)?)$"
 )
-# As Unix seconds these would all fall on 1 January 1970. As Excel's days they are 1982 to 2064.
-_EXCEL_DAYS, _EXCEL_1970 = (30_000, 60_000), 25_569
+# As Unix seconds, Excel's days from 1980 until now would all fall on 1 January 1970.
+_EXCEL_1970, _FIRST_DAY = 25_569, 3652
 
 
 def read_times(texts: pl.Series, order: str) -> pl.Series:
@@ -34,7 +36,10 @@ def read_times(texts: pl.Series, order: str) -> pl.Series:
     """
     parts = texts.str.extract_groups(_PARTS).struct.unnest()
     days = {text: _day(text, order) for text in parts["date"].drop_nulls().unique()}
-    hour, half = pl.col("hour").cast(pl.Int8).fill_null(0), pl.col("half").str.to_lowercase()
+    hour, half = (
+        pl.col("hour").cast(pl.Int8).fill_null(0),
+        pl.coalesce("half", "bare").str.to_lowercase(),
+    )
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
     written = pl.concat_str(
         pl.col("date").replace_strict(days, default=None, return_dtype=pl.String),
@@ -51,13 +56,12 @@ def is_standard_time(texts: pl.Series) -> pl.Series:
 
 
 def from_excel_days(texts: pl.Series) -> pl.Series:
-    """A column of Excel's day numbers as Unix seconds. Any other column is left as it is."""
-    if not texts.drop_nulls().head(1).cast(pl.Float64, strict=False).is_between(*_EXCEL_DAYS).any():
+    """Excel's day numbers as Unix seconds, and all else as it is."""
+    if not (texts.str.slice(5, 1).is_in(["", ".", ","])).any():
         return texts
-    days = texts.cast(pl.Float64, strict=False)
-    if not days.is_between(*_EXCEL_DAYS).all():
-        return texts
-    return ((days - _EXCEL_1970) * 86_400).round(3).cast(pl.String).fill_null(texts)
+    days = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False) - _EXCEL_1970
+    seconds = pl.when(days.is_between(_FIRST_DAY, time.time() / 86_400 + 1)).then(days * 86_400)
+    return pl.select(seconds.round(3).cast(pl.String).fill_null(texts)).to_series()
 
 
 def _day(text: str, order: str) -> str | None:

@@ -15,13 +15,12 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.limits import MAX_ENTRY_BYTES
 from stream_bayes.events.source import Source
 from stream_bayes.files.blocks import Block, Layout, Options
-from stream_bayes.files.columns import require
-from stream_bayes.files.grid import HEAD_ROWS, Grid, Row, find_header
+from stream_bayes.files.grid import FIRST_ROWS, HEAD_ROWS, Grid, Row, find_header
 from stream_bayes.files.opening import File, whole_line
 
 _DELIMITERS = ",;\t|"
-_STRETCH = 16 << 20
-_FIRST_ROWS, _IRREGULAR_ROWS = 100, 50_000
+_STRETCH, _STRETCH_ROWS = 16 << 20, 1_000_000
+_IRREGULAR_ROWS = 50_000
 
 
 def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iterator[Block]:
@@ -29,40 +28,37 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
     with file.text() as text:
         head = list(islice(_lines(text), HEAD_ROWS))
     headers = {each: find_header(list(_Rows(head, each)), source) for each in _DELIMITERS}
-    layout.delimiter = max(headers, key=lambda each: headers[each].score)
-    header = headers[layout.delimiter]
-    grid = Grid(header.names, source, keep_totals=options.keep_totals)
-    require(grid.columns.values(), header.names, source)
+    layout.delimiter = delimiter = max(headers, key=lambda each: headers[each].score)
+    header, width = headers[delimiter], len(headers[delimiter].names)
+    grid = Grid(header.names, source, options, layout)
+    size = min(_STRETCH, _STRETCH_ROWS * sum(map(len, head)) // max(len(head), 1))
     with file.text() as text:
-        rows = _Rows(_lines(text), layout.delimiter, whole=True)
-        first = list(islice(rows, header.place + 1, header.place + 1 + _FIRST_ROWS))
-        layout.sample = [cell for _, cells in first for cell in cells]
-        yield grid.block(first, first=True)
+        rows = _Rows(_lines(text), delimiter, width=width)
+        yield rows.noted(grid.block(islice(rows, header.place + 1, header.place + 1 + FIRST_ROWS)))
         line = rows.line
-        while stretch := text.read(_STRETCH) + whole_line(text):
-            count, frame = _regular(stretch, layout.delimiter, len(header.names), grid.needed)
-            if frame.height == count and (block := grid.clean_block(frame, line + 1)):
+        while stretch := text.read(size) + whole_line(text):
+            count, frame = _regular(stretch, delimiter, width, grid.needed)
+            if frame.height == count and (block := grid.clean_block(frame, line + 1, stretch)):
                 yield block
                 line += count
                 continue
-            more = chain(io.StringIO(stretch), _lines(text))
-            rows = _Rows(more, layout.delimiter, after=line, whole=True)
+            rows = _Rows(chain(io.StringIO(stretch), _lines(text)), delimiter, line, width)
             end = line + count
             while rows.line < end:
-                yield grid.block(rows.through(min(rows.line + _IRREGULAR_ROWS, end)))
+                yield rows.noted(grid.block(rows.through(min(rows.line + _IRREGULAR_ROWS, end))))
             line = rows.line
 
 
 class _Rows:
-    """Rows with the lines on which they start. `whole` lines run to the file's end."""
+    """Rows with the lines on which they start. Given the header's `width`, it checks them too."""
 
     def __init__(
-        self, lines: Iterable[str], delimiter: str, *, after: int = 0, whole: bool = False
+        self, lines: Iterable[str], delimiter: str, after: int = 0, width: int = 0
     ) -> None:
-        self._after, self._whole, self._ended = after, whole, False
-        self._reader = csv.reader(
-            self._noting_end(lines), delimiter=delimiter, skipinitialspace=True
-        )
+        self._after, self._width, self._shortest = after, width, width
+        self._text: list[str] = []
+        self._cut_short: dict[int, str] = {}
+        self._reader = csv.reader(self._kept(lines), delimiter=delimiter, skipinitialspace=True)
 
     @property
     def line(self) -> int:
@@ -74,20 +70,36 @@ class _Rows:
 
     def through(self, last: float) -> Iterator[Row]:
         while (start := self.line + 1) <= last:
+            self._text.clear()
             try:
-                cells = next(self._reader, None)
+                if (cells := next(self._reader, None)) is None:
+                    return
+                # A stray quote takes in every row up to the next, and seldom ends as a cell does.
+                if self._width and len(self._text) > 1:
+                    list(csv.reader(self._text, self._reader.dialect, strict=True))
             except csv.Error:
-                self._ended, cells = True, []
-            if cells is None:
-                return
-            # The reader looks past the last line only for the end of a quoted cell.
-            if self._ended and self._whole:
-                raise InputError(f"a quote that opens on line {start} is never closed.")
+                raise InputError(
+                    f"a quote that opens on line {start} is never properly closed."
+                    ' Inside a quoted cell, a quote is written "".'
+                ) from None
+            # People leave out empty cells at the end of a row, but then they do so throughout.
+            if 1 < len(cells) < self._width == self._shortest and self._text[-1][-1:] != "\n":
+                self._cut_short[start] = "the file ends in the middle of it"
+                continue
+            if len(cells) > 1:
+                self._shortest = min(self._shortest, len(cells))
             yield start, cells
 
-    def _noting_end(self, lines: Iterable[str]) -> Iterator[str]:
-        yield from lines
-        self._ended = True
+    def noted(self, block: Block) -> Block:
+        block.unreadable |= self._cut_short
+        return block
+
+    def _kept(self, lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            self._text.append(line)
+            yield line
+        # The reader looks past the last line only for the end of a quoted cell.
+        self._text.append("")
 
 
 def _lines(text: TextIO) -> Iterator[str]:
@@ -97,15 +109,22 @@ def _lines(text: TextIO) -> Iterator[str]:
 def _regular(
     stretch: str, delimiter: str, width: int, needed: list[int]
 ) -> tuple[int, pl.DataFrame]:
-    """How many lines there are, and their cells, unless a row is too long or oddly quoted."""
-    names = delimiter.join(map(str, range(width + 1)))
-    data = f"{names}\n{stretch}".encode()
-    count = int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")))
-    quoted = '"' in stretch
-    if not (quoted and ' "' in stretch):
+    """How many lines there are and, if they are of even width and plainly quoted, their cells."""
+    text = f"{delimiter.join(map(str, range(width + 1)))}\n{stretch}".encode()
+    data, quoted = np.frombuffer(text, np.uint8), '"' in stretch
+    count = int(np.count_nonzero(data[:-1] == ord("\n")))
+    between = data == ord(delimiter)
+    if quoted:
+        quotes = data == ord('"')
+        between &= ~np.logical_xor.accumulate(quotes)
+        places = np.flatnonzero(quotes)
+        beside = data.take(np.concatenate([places[::2] - 1, places[1::2] + 1]), mode="clip")
+        if not np.isin(beside, list(f'"\n{delimiter}'.encode())).all():
+            return count, pl.DataFrame()
+    if count <= 2 * _STRETCH_ROWS and np.count_nonzero(between) == width + count * (width - 1):
         with suppress(pl.exceptions.PolarsError):
             frame = pl.read_csv(
-                data,
+                text,
                 separator=delimiter,
                 columns=[*needed, width],
                 infer_schema=False,

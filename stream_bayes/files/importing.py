@@ -1,10 +1,8 @@
 """Sending a file to Redis, once however often it is tried."""
 
-import json
 import time
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import asdict, dataclass
-from hashlib import sha256
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -12,6 +10,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.encode import within_size
 from stream_bayes.files.blocks import Options
+from stream_bayes.files.contents import SKETCH, Contents
 from stream_bayes.files.opening import File
 from stream_bayes.files.reading import Part, Reading, Report, explained
 from stream_bayes.store.imports import Import, Imports
@@ -42,29 +41,22 @@ class Importer:
         with explained(file.name):
             version, digest = file.version, file.digest()
         checking = Reading(file, self.decoder, self.options, self.excused)
-        for _ in checking.parts(grouped=True):
+        contents = Contents()
+        for part in checking.parts(grouped=True):
+            contents.add(part)
             notify("checking")
         content, report = f"{digest}:{checking.layout.sheet}", checking.report
-        this = self._describe(report)
-        others = {each.mapping: each for each in self.imports.of(content)}
-        earlier = others.pop(this.mapping, None)
+        variant = self.decoder.source.set.get("variant")
+        this = Import(
+            contents.fingerprint, contents.pairs, sorted(report.events), variant, time.time()
+        )
+        others = {each.fingerprint: each for each in self.imports.of(content)}
+        earlier = others.pop(this.fingerprint, None)
         if report.good and not (earlier and earlier.finished):
             if not (again or earlier):
                 _refuse_overlap(file, this, others.values())
             self._send(file, version, content, earlier or this, notify)
         return Outcome(report, earlier)
-
-    def _describe(self, report: Report) -> Import:
-        source = self.decoder.source
-        mapping = source.model_dump(exclude_defaults=True, exclude={"stream", "payload", "token"})
-        campaign = source.set.get("campaign") or source.picks["campaign"].paths
-        options = asdict(self.options) | {"sheet": None}
-        return Import(
-            mapping=_fingerprint([mapping, options]),
-            campaigns=_fingerprint(campaign),
-            events=sorted(report.events),
-            at=time.time(),
-        )
 
     def _send(
         self, file: File, version: tuple[int, int], content: str, record: Import, notify: Notify
@@ -75,7 +67,7 @@ class Importer:
                 raise InputError(f"{file.name}: it changed while it was being imported.")
             end = start + len(part.rows.repeats)
             while not record.finished and record.sent < end:
-                payload, count = next(_payloads(part, record.sent - start))
+                payload, count = _payload(part, record.sent - start)
                 while not self.imports.has_room(len(payload)):
                     notify("waiting")
                     time.sleep(_BACKLOG_POLL)
@@ -85,8 +77,8 @@ class Importer:
         self.imports.finish(content, record)
 
 
-def _payloads(part: Part, first: int) -> Iterator[tuple[bytes, int]]:
-    """From this row on. A row's events stay together, so progress is a number of rows."""
+def _payload(part: Part, first: int) -> tuple[bytes, int]:
+    """Some rows from this one on. A row's events stay together, so progress is a number of rows."""
 
     def encode(rows: range) -> bytes:
         if part.events.is_empty():
@@ -97,17 +89,19 @@ def _payloads(part: Part, first: int) -> Iterator[tuple[bytes, int]]:
             None, compression="zstd", compat_level=pl.CompatLevel.oldest()
         ).getvalue()
 
-    return within_size(range(len(part.rows.repeats))[first : first + _ENTRY_MESSAGES], encode)
+    rows = range(len(part.rows.repeats))[first : first + _ENTRY_MESSAGES]
+    return next(within_size(rows, encode))
 
 
 def _refuse_overlap(file: File, this: Import, others: Collection[Import]) -> None:
     for other in others:
-        if other.campaigns == this.campaigns and (both := set(other.events) & set(this.events)):
+        if this.variant and other.variant and this.variant != other.variant:
+            continue
+        partly_known = SKETCH in (len(this.pairs), len(other.pairs))
+        events = set(this.events) & set(other.events)
+        if events and (partly_known or set(this.pairs) & set(other.pairs)):
+            done = "was already imported" if other.finished else "was imported in part"
             raise InputError(
-                f"{file.name}: it was already imported with other options, which also gave the"
-                f' event "{min(both)}", so nothing was sent. To count it a second time use --again.'
+                f"{file.name}: it {done} with other options, which gave some of the same events"
+                " to the same campaigns, so nothing was sent. To count it anyway use --again."
             )
-
-
-def _fingerprint(value: object) -> str:
-    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

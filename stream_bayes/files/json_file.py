@@ -16,7 +16,7 @@ from stream_bayes.files.blocks import Block, Layout, Options
 from stream_bayes.files.opening import File, whole_line
 
 _STRETCH = 8 << 20
-_HEAD = 1 << 20
+_HEAD, _HEAD_LINES = 1 << 20, 20
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 _MARKS = (_STEPS != 0) | np.isin(np.arange(256), list(b'",'))
@@ -31,9 +31,11 @@ def looks_like_json(file: File) -> bool:
 def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iterator[Block]:
     with file.text() as text:
         head = text.read(_HEAD).lstrip().encode()
-    first, second, *_ = [*head.split(b"\n", 2), b""]
-    # One bad first line does not make a document of JSON Lines.
-    in_lines = is_json(first) or (first[:1] != b"[" and second[:1] == b"{" and is_json(second))
+    lines = head.split(b"\n", _HEAD_LINES)[:_HEAD_LINES]
+    # Bad first lines do not make a document of JSON Lines.
+    in_lines = is_json(lines[0]) or (
+        head[:1] != b"[" and any(line[:1] == b"{" and is_json(line) for line in lines)
+    )
     with file.text() as text:
         document = _document(text, source, in_array=head.startswith(b"["))
         for block in _json_lines(text, source) if in_lines else document:

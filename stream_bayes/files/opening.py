@@ -53,7 +53,8 @@ class File:
     @contextmanager
     def text(self) -> Iterator[TextIO]:
         """Its text, in which every kind of line end is a line feed."""
-        encoding = self.encoding or json.detect_encoding(self.head(4))
+        named = None if self.encoding == "utf-8" else self.encoding
+        encoding = named or json.detect_encoding(self.head(4))
         with self.binary() as binary, io.TextIOWrapper(binary, encoding) as text:
             yield text
 

@@ -21,7 +21,7 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
     try:
         with file.binary() as binary:
             stored = pa.parquet.ParquetFile(binary, pre_buffer=False, buffer_size=1 << 20)
-            names = stored.schema_arrow.names
+            layout.columns = names = stored.schema_arrow.names
             columns = {names[at]: name for at, name in matched(names, source).items()}
             require(columns.values(), names, source)
             done = 0

@@ -13,12 +13,11 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.arrays import keep_heap
 from stream_bayes.events.cells import Cells, as_text
 from stream_bayes.events.decode import Decoder
-from stream_bayes.events.paths import normal
 from stream_bayes.events.rows import Rows
 from stream_bayes.events.source import Source
 from stream_bayes.files import delimited, json_file
 from stream_bayes.files.blocks import Block, Layout, Options
-from stream_bayes.files.columns import require
+from stream_bayes.files.columns import matched, require
 from stream_bayes.files.opening import File
 from stream_bayes.files.spelling import Spelling
 
@@ -37,6 +36,10 @@ class Report:
     """The first of the bad rows, each with its line."""
     totals: list[int] = field(default_factory=list)
     """The lines of total rows."""
+    notes: list[int] = field(default_factory=list)
+    """The lines of comments and footers."""
+    readings: dict[str, str] = field(default_factory=dict)
+    """For each column with ambiguous values, how one of them was read."""
     events: set[str] = field(default_factory=set)
 
 
@@ -71,9 +74,11 @@ class Reading:
                 if read is not json_file.blocks:
                     spelling.tidy(cells)
                 yield Part(rows, self._judge(block, rows, cells))
-            if read is json_file.blocks and self.layout.columns:
-                found.update(self._source.paths & set(map(normal, self.layout.columns)))
-                require(found, self.layout.columns, self._source, self._excused)
+            self.report.readings = {path: how for path, how in spelling.readings.items() if how}
+            # Only now is it known whether a path into nested values leads anywhere.
+            if names := self.layout.columns:
+                found.update(self._source.paths & set(matched(names, self._source).values()))
+                require(found, names, self._source, self._excused)
 
     def _judge(self, block: Block, rows: Rows, cells: Cells) -> pl.DataFrame:
         report = self.report
@@ -93,6 +98,7 @@ class Reading:
         reasons = sorted([*report.reasons, *reasons, *block.unreadable.items()])
         report.reasons = reasons[:_MOST_LISTED]
         report.totals += block.totals
+        report.notes += block.notes
         if not judged.events.is_empty():
             report.events.update(judged.events["event"].unique())
         return judged.events

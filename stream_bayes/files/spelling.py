@@ -16,8 +16,9 @@ _NO_NAME = ["--", "\\N"]
 _NOTHING = [*_NO_NAME, "-", "\u2013", "\u2014", "#N/A", "N/A", "n/a", "NA", "<NA>", "NaT"]
 _NOTHING += ["NULL", "null", "None", "NaN", "nan"]
 _ANSWERS = {"yes": "1", "y": "1", "t": "1", "no": "0", "n": "0", "f": "0"}
-_ANSWERS |= {"true": "1", "false": "0"}
-_ROUNDED = r"^[0-9](?:[.,][0-9]+)?E\+[0-9]{2}$"
+_ANSWERS |= dict.fromkeys(["true", "wahr", "vrai", "verdadero"], "1")
+_ANSWERS |= dict.fromkeys(["false", "falsch", "faux", "falso"], "0")
+_ROUNDED = r"^[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}$"
 
 LookAhead = Callable[[str], Iterator[pl.Series]]
 """Reads a path's whole column afresh."""
@@ -69,6 +70,8 @@ class Spelling:
         self, source: Source, options: Options, layout: Layout, look_ahead: LookAhead
     ) -> None:
         self._layout, self._look_ahead = layout, look_ahead
+        self.readings: dict[str, str] = {}
+        """For each column with ambiguous values, how one of them was read."""
         paths = {field: set(pick.paths) for field, pick in source.picks.items()}
         self._names = paths.get("campaign", set()) | paths.get("variant", set())
         self._keys = paths.get("id", set()) | paths.get("user", set())
@@ -79,8 +82,8 @@ class Spelling:
     def tidy(self, cells: Cells) -> None:
         for path, texts in cells.values.items():
             if texts.dtype != pl.String:
-                continue
-            if path in self._columns:
+                texts = texts.fill_nan(None) if texts.dtype.is_float() else texts
+            elif path in self._columns:
                 texts = self._read(path, _blanked(texts, _NOTHING))
             elif path in self._names | self._keys:
                 texts = _blanked(texts, _NO_NAME if path in self._names else _NOTHING)
@@ -94,7 +97,7 @@ class Spelling:
         readings = column.observe(texts)
         if readings.is_empty():
             return texts
-        if column.doubtful and len(column.possible) != 1:
+        if column.doubtful and (len(column.possible) != 1 or path not in self.readings):
             self._settle(path, column)
         plain = pl.coalesce(sorted(column.possible) or pl.exclude("text"))
         if path in self._counts:
@@ -105,29 +108,39 @@ class Spelling:
         )
 
     def _settle(self, path: str, column: _Column) -> None:
-        for texts in self._look_ahead(path) if column.possible else ():
+        for texts in self._look_ahead(path) if len(column.possible) > 1 else ():
             column.observe(texts)
             if len(column.possible) < 2:
                 break
-        if column.kind is _NUMBERS and len(column.possible) > 1:
-            column.possible = self._decimal_mark(path, column.doubtful or "")
+        doubtful = column.doubtful or ""
+        if column.kind is _NUMBERS:
+            column.possible = self._decimal_marks(path, column.possible, doubtful)
         if len(column.possible) != 1:
             choices = [each for each in column.kind.conventions if each in column.possible]
             flags = (f'{column.kind.flag} "{each}"' for each in choices or column.kind.conventions)
             raise InputError(
-                f'in the column "{path}", {shown(column.doubtful)} could be {column.kind.doubt},'
+                f'in the column "{path}", {shown(doubtful)} could be {column.kind.doubt},'
                 f" and the rest of the column does not settle it. Use {' or '.join(flags)}."
             )
+        read = column.kind.read(pl.Series([doubtful]), *column.possible).item()
+        self.readings[path] = "" if read in (None, doubtful) else f"{shown(doubtful)} as {read}"
 
-    def _decimal_mark(self, path: str, doubtful: str) -> set[str]:
-        """One file has one convention, which its other columns may show."""
+    def _decimal_marks(self, path: str, own: set[str], doubtful: str) -> set[str]:
+        """Those that remain possible, given which the column's `own` values allow."""
+        either = set(_NUMBERS.conventions)
+        usual = {",": {"."}, ";": {","}}.get(self._layout.delimiter, either)
+        fraction = {"." if "." in doubtful else ","}
+        # One stray cell must not make every count a thousand times too small.
+        if len(own) < 2:
+            return either if path in self._counts and own == fraction - usual != set() else own
+        # One file has one convention, which its other columns may show.
         others = _Column(_NUMBERS, None)
         others.observe(pl.Series(self._layout.sample, dtype=pl.String).str.strip_chars())
-        if len(others.possible) == 1:
-            return others.possible
-        # Programs write 1.234 for a measurement. As a count, or among semicolons, it is suspect.
-        usual = "." in doubtful and path not in self._counts and self._layout.delimiter != ";"
-        return {"."} if usual else set(_NUMBERS.conventions)
+        marks = others.possible & usual if len(others.possible) == 1 else set()
+        if path in self._counts:
+            return marks - fraction or either
+        # Programs write 1.234 for a measurement.
+        return marks or fraction & usual & {"."} or either
 
 
 def _blanked(texts: pl.Series, markers: list[str]) -> pl.Series:

@@ -13,7 +13,6 @@ from openpyxl import load_workbook
 from stream_bayes.errors import InputError
 from stream_bayes.events.source import Source
 from stream_bayes.files.blocks import Block, Layout, Options
-from stream_bayes.files.columns import require
 from stream_bayes.files.grid import HEAD_ROWS, Grid, Header, Row, find_header
 from stream_bayes.files.opening import File
 from stream_bayes.settings import suggest
@@ -30,11 +29,12 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
     try:
         with file.binary() as binary, closing(_open(binary)) as book:
             layout.sheet, header = _choose(book, source, options.sheet)
-            grid = Grid(header.names, source, keep_totals=options.keep_totals)
-            require(grid.columns.values(), header.names, source)
+            grid = Grid(header.names, source, options, layout)
             numeric = [at for at, name in grid.columns.items() if name in source.number_paths]
-            rows = _rows(book[layout.sheet], numeric)
-            yield grid.block(islice(rows, header.place + 1, HEAD_ROWS), first=True)
+            # A sheet's cells cannot slip sideways, so any beyond the header are only remarks.
+            rows = islice(
+                _rows(book[layout.sheet], numeric, len(header.names)), header.place + 1, None
+            )
             while part := list(islice(rows, _BLOCK_ROWS)):
                 yield grid.block(part)
     except (BadZipFile, ParseError, KeyError, ValueError) as error:
@@ -42,13 +42,16 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
 
 
 def _open(binary: Any) -> Any:
-    parts = {part.filename: part.file_size for part in ZipFile(binary).infolist()}
+    archive = ZipFile(binary)
+    parts = {part.filename: part.file_size for part in archive.infolist()}
     if not any(name.startswith("xl/") for name in parts):
         raise InputError("it is a zip archive, not an xlsx workbook. Unpack it, or save it as CSV.")
     # Sheets are streamed. The other parts are loaded whole.
     if sum(size for name, size in parts.items() if "/worksheets/" not in name) > _LARGEST_PART:
         raise InputError(f"its text is over the limit of {_LARGEST_PART >> 20} MB. Save it as CSV.")
-    return load_workbook(binary, read_only=True, data_only=True)
+    # A program that writes formulas does not compute them. They must show, not pass for blanks.
+    computed = b'fullCalcOnLoad="1"' not in archive.read("xl/workbook.xml")
+    return load_workbook(binary, read_only=True, data_only=computed)
 
 
 def _choose(book: Any, source: Source, asked: str | None) -> tuple[str, Header]:
@@ -66,11 +69,11 @@ def _choose(book: Any, source: Source, asked: str | None) -> tuple[str, Header]:
     return best[0], headers[best[0]]
 
 
-def _rows(sheet: Any, numeric: Collection[int]) -> Iterator[Row]:
+def _rows(sheet: Any, numeric: Collection[int], width: int | None = None) -> Iterator[Row]:
     # Some programs declare a sheet smaller than it is.
     sheet.reset_dimensions()
     for line, cells in enumerate(sheet.iter_rows(values_only=True), 1):
-        yield line, [_text(cell, at in numeric) for at, cell in enumerate(cells)]
+        yield line, [_text(cell, at in numeric) for at, cell in enumerate(cells[:width])]
 
 
 def _text(cell: object, numeric: bool) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_bayes.evidence.seen import MARK, Marks
+from stream_bayes.evidence.shards import SHARDS
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.link import Argument
 from stream_bayes.store.log import damaged, read_positions
@@ -30,6 +31,9 @@ def read_shards(lease: Lease, numbers: list[int]) -> list[bytes]:
 
 
 def shard_sizes(lease: Lease, numbers: list[int]) -> dict[int, int]:
+    unknown = [lease.keys.shard(number) for number in range(SHARDS) if number not in numbers]
+    if unknown and lease.link.call("EXISTS", *unknown):
+        raise damaged(lease, lease.keys.shard(0).removesuffix("0") + "*")
     sizes = lease.link.call_all(("STRLEN", lease.keys.shard(number)) for number in numbers)
     return dict(zip(numbers, sizes, strict=True))
 

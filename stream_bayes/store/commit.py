@@ -8,6 +8,7 @@ import msgspec
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.link import Argument
 from stream_bayes.store.progress import Progress
+from stream_bayes.store.rejected import Origin
 
 
 @dataclass(frozen=True)
@@ -16,13 +17,10 @@ class Commit:
     source: str = ""
     """The stream that the batch was read from."""
     last_entry: str = ""
-    """The commit is refused if this entry is no longer in the source, or if the source's
-    `entries-added` is below `added`."""
-    added: int = 0
+    """The commit is refused if this entry is no longer in the source."""
     record: list[bytes] = field(default_factory=list)
     rejected: list[tuple[int, bytes]] = field(default_factory=list)
-    origin: str = ""
-    """The stream that the rejected messages first came from."""
+    origin: Origin | None = None
     keep_rejected_from: str = ""
 
     @property
@@ -32,7 +30,7 @@ class Commit:
     def write(self, lease: Lease) -> None:
         fence = token_hex(16)
         arguments: list[Argument] = [fence, msgspec.json.encode(self.progress)]
-        arguments += [self.last_entry, self.added, self.keep_rejected_from, self.origin]
+        arguments += [self.last_entry, self.keep_rejected_from, msgspec.json.encode(self.origin)]
         arguments += [f"{self.progress.log}-0", len(self.record), *self.record]
         for batch in self.rejected:
             arguments += batch

@@ -12,10 +12,13 @@ BACKLOG_BYTES = 64 << 20
 class Import(msgspec.Struct, frozen=True):
     """One file's contents, read in one way."""
 
-    mapping: str
-    campaigns: str
-    """A fingerprint of the part of the mapping that names the campaigns."""
+    fingerprint: str
+    """Of the events that it yields."""
+    pairs: list[int]
+    """Hashes of some of its (campaign, event) pairs."""
     events: list[str]
+    variant: str | None
+    """The one that all its events were given, if any."""
     at: float
     sent: int = 0
     """How many of the file's messages have been dealt with."""
@@ -47,6 +50,6 @@ class Imports:
         keys = [self._keys.imported(content), self._keys.imports]
         with Link(self._redis) as link:
             stored = link.run(
-                "import", keys, [old.mapping, old.sent, msgspec.json.encode(new), payload]
+                "import", keys, [old.fingerprint, old.sent, msgspec.json.encode(new), payload]
             )
         return msgspec.json.decode(stored, type=Import)

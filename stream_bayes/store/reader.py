@@ -12,6 +12,7 @@ from stream_bayes.store.pages import Page, ParsedPage, read_page
 _CALL_BYTES, _CALL_ENTRIES = 4 << 20, 10_000
 _BATCH_BYTES, _BATCH_ENTRIES = 48 << 20, 250_000
 _FIRST_BATCH_BYTES = 12 << 20
+_LAST_POSSIBLE_ID = f"{2**64 - 1}-{2**64 - 1}"
 _FEWEST, _MOST_UNCHECKED = 8, 32
 
 
@@ -53,7 +54,7 @@ class Reader:
         size = count = 0
         while page.count:
             size, count = size + page.size, count + page.count
-            more = page.count >= asked
+            more = page.count >= asked and page.last_id != _LAST_POSSIBLE_ID
             asked = self._counts[stream] = _next_count(page, self._counts[stream], bool(runs))
             full = size >= most_bytes or count >= most_entries
             receive = self._ask(stream, page.last_id, asked) if more and not full else None

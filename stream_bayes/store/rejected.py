@@ -14,10 +14,18 @@ from stream_bayes.store.link import Link, pairs
 _BATCH_MESSAGES = 10_000
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """How some messages were being read when they were rejected."""
+
+    stream: str
+    revision: str
+    user_paths: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class RejectedBatch:
     id: str
-    stream: str
+    origin: Origin
     count: int
     packed: bytes
 
@@ -47,5 +55,5 @@ def newest_first(link: Link, keys: Keys) -> Iterator[RejectedBatch]:
 
 def _batch(entry: bytes, items: list[bytes]) -> RejectedBatch:
     fields = pairs(items)
-    stream, count = fields[b"stream"].decode(), int(fields[b"count"])
-    return RejectedBatch(entry.decode(), stream, count, fields[b"messages"])
+    origin = msgspec.json.decode(fields[b"origin"], type=Origin)
+    return RejectedBatch(entry.decode(), origin, int(fields[b"count"]), fields[b"messages"])

@@ -29,6 +29,8 @@ class Status:
     campaigns: int
     metrics: list[str]
     streams: list[str]
+    not_streams: list[str]
+    """Keys that should be read, but hold another type."""
     rejected_waiting: int
     unused_events: list[str]
     ids: int
@@ -44,6 +46,9 @@ class Status:
             f"{self.lost:,} entries were trimmed or deleted before they were read.": self.lost,
             f"{self.rejected_waiting:,} rejected messages wait. See `stream-bayes rejected list`,"
             " then replay or drop them.": self.rejected_waiting,
+            f"These keys are not streams, and are not read: {', '.join(self.not_streams)}.": (
+                self.not_streams
+            ),
             f"No metric uses these events, which may be typos: {unused}.": unused,
         }
         return [text for text, applies in problems.items() if applies]
@@ -62,6 +67,7 @@ def read_status(link: Link, keys: Keys, config: Config) -> Status:
         campaigns=int(beat.get(b"campaigns", 0)),
         metrics=list(config.metrics),
         streams=names,
+        not_streams=streams.misfits(link, names),
         rejected_waiting=progress.rejected_waiting,
         unused_events=config.unused(json.loads(beat.get(b"event_names", "[]"))),
         ids=int(beat.get(b"ids", 0)),

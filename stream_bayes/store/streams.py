@@ -31,6 +31,14 @@ def survey(link: Link, streams: list[str]) -> dict[str, Survey | None]:
     }
 
 
+def misfits(link: Link, streams: list[str]) -> list[str]:
+    """The keys that hold something other than a stream."""
+    kinds = link.call_all(("TYPE", stream) for stream in streams)
+    return [
+        key for key, kind in zip(streams, kinds, strict=True) if kind not in (b"stream", b"none")
+    ]
+
+
 def reconcile(cursor: Cursor | None, stream: Survey | None) -> tuple[Cursor, int]:
     """The cursor as it should now be, and how many entries went before they could be read."""
     if stream is None:

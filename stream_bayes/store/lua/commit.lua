@@ -2,32 +2,23 @@
 -- Checks come first: Redis keeps the writes made before an error.
 local log, rejected, source = KEYS[4], KEYS[5], KEYS[6]
 local next_fence, progress = ARGV[5], ARGV[6]
-local last_entry, entries_added = ARGV[7], tonumber(ARGV[8])
-local keep_rejected_from, origin = ARGV[9], ARGV[10]
-local record_id, record_items = ARGV[11], tonumber(ARGV[12])
-local first_rejected = 13 + record_items
+local last_entry, keep_rejected_from, origin = ARGV[7], ARGV[8], ARGV[9]
+local record_id, record_items = ARGV[10], tonumber(ARGV[11])
+local first_rejected = 12 + record_items
 
 if last_entry ~= '' and #redis.call('XRANGE', source, last_entry, last_entry) == 0 then
   return 'the last entry of the batch is gone'
-end
-if entries_added > 0 then
-  local info = redis.call('XINFO', 'STREAM', source)
-  for i = 1, #info, 2 do
-    if info[i] == 'entries-added' and info[i + 1] < entries_added then
-      return 'the stream was recreated'
-    end
-  end
 end
 -- Raises, before any write, if the key holds another type.
 redis.call('XLEN', rejected)
 
 if record_items > 0 then
-  redis.call('XADD', log, record_id, unpack(ARGV, 13, first_rejected - 1))
+  redis.call('XADD', log, record_id, unpack(ARGV, 12, first_rejected - 1))
 end
 if keep_rejected_from ~= '' then
   redis.call('XTRIM', rejected, 'MINID', keep_rejected_from)
 end
 for i = first_rejected, #ARGV, 2 do
-  redis.call('XADD', rejected, '*', 'stream', origin, 'count', ARGV[i], 'messages', ARGV[i + 1])
+  redis.call('XADD', rejected, '*', 'origin', origin, 'count', ARGV[i], 'messages', ARGV[i + 1])
 end
 redis.call('HSET', state, 'progress', progress, 'fence', next_fence)
