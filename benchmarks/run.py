@@ -5,16 +5,18 @@ import sys
 
 import analyze
 import live
+import mathematics
 import throughput
 from redis import Redis
 
 from stream_bayes.store.throwaway import find_server, throwaway_server
 
 LIVE = {"latency": live.latency, "idle": live.idle}
+SERVERLESS = {"analyze": analyze.measure, "maths": mathematics.measure}
 
 
 def main() -> None:
-    names = [*throughput.CASES, *LIVE, "analyze"]
+    names = [*throughput.CASES, *LIVE, *SERVERLESS]
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size")
@@ -30,8 +32,8 @@ def main() -> None:
             redis.flushall()
             if name in LIVE:
                 print(LIVE[name](url, 30 * options.scale), flush=True)
-            elif name == "analyze":
-                print(analyze.measure(options.scale, options.rounds), flush=True)
+            elif name in SERVERLESS:
+                print(SERVERLESS[name](options.scale, options.rounds), flush=True)
             else:
                 case = throughput.CASES[name]
                 print(throughput.measure(redis, case, options.scale, options.rounds), flush=True)

@@ -14,7 +14,7 @@ from stream_bayes.events import encode
 from stream_bayes.events.masking import masked
 from stream_bayes.metrics.posterior import Posterior
 from stream_bayes.store import control, rejected
-from stream_bayes.store.configs import load_config
+from stream_bayes.store.configs import Revision, load_config
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import read_state
 from stream_bayes.store.link import Link, pairs
@@ -53,6 +53,7 @@ class Client:
     ) -> None:
         self.redis = connect(redis)
         self.keys = Keys.chosen(config.namespace if config else None, namespace)
+        self._revision: Revision | None = None
 
     def send(
         self,
@@ -168,10 +169,12 @@ class Client:
         self.redis.xadd(self.keys.events.encode(), {**fields, "batch": token.encode()})  # type: ignore[dict-item]
 
     def _read(self, metric: str, arms: list[tuple[str, str]]) -> list[Posterior]:
+        reads = [("HGETALL", self.keys.posterior(metric, *arm)) for arm in arms]
         with Link(self.redis) as link:
-            replies = link.call_all(("HGETALL", self.keys.posterior(metric, *arm)) for arm in arms)
-        return [
-            Posterior.of(metric, *arm, {k.decode(): v.decode() for k, v in pairs(reply).items()})
-            for arm, reply in zip(arms, replies, strict=True)
-            if reply
-        ]
+            *replies, name = link.call_all([*reads, ("HGET", self.keys.config, "revision")])
+            if not (self._revision and self._revision.name.encode() == name):
+                self._revision = load_config(link, self.keys)
+        settings = self._revision.config.metrics.get(metric) if self._revision else None
+        hashes = ({k.decode(): v.decode() for k, v in pairs(reply).items()} for reply in replies)
+        found = zip(arms, hashes, strict=True)
+        return [Posterior.of(metric, *arm, texts, settings) for arm, texts in found if texts]

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
-from pydantic_core import ErrorDetails
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.needs import Needs
@@ -20,7 +19,7 @@ from stream_bayes.evidence.limits import Limits
 from stream_bayes.metrics.beta_binomial import BetaBinomial
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.registry import AnyMetric
-from stream_bayes.settings import Duration, Namespace, Number, Settings
+from stream_bayes.settings import Duration, Namespace, Number, Settings, explain
 
 _SHORTEST_LEASE = 0.1
 _OWN_KEYS = (
@@ -120,7 +119,7 @@ class Config(Settings):
         try:
             return cls.model_validate(dict(settings))
         except ValidationError as error:
-            raise ConfigError(f"{origin}: {_explain(error.errors()[0])}") from None
+            raise ConfigError(f"{origin}: {explain(error)}") from None
 
     def as_json(self) -> str:
         """With every default written out, so that it means the same to any version."""
@@ -142,20 +141,3 @@ class Config(Settings):
             for event in metric.events if metric.unit == "event" else ():
                 needs.user.pop(event, None)
         return needs
-
-
-def _explain(error: ErrorDetails) -> str:
-    context = error.get("ctx", {})
-    parts = [*error["loc"], *([context["key"]] if "key" in context else [])]
-    place = ".".join(str(part) for part in parts if part != "[key]")
-    if error["type"] == "unknown_key":
-        return f"{place} is not a known key. {context['advice']}"
-    if error["type"] == "missing":
-        return f"{place} is required."
-    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    problem = re.sub(r"a valid dictionary.*", "a table, such as { key = value }", problem)
-    problem += "" if problem.endswith((".", "?")) else "."
-    value = context.get("value", error["input"])
-    if isinstance(value, dict):
-        return f"{place}: {problem}" if place else problem
-    return f"{place} is {json.dumps(value, ensure_ascii=False, default=str)}; {problem}"

@@ -1,5 +1,6 @@
 """What every section of the configuration is built from."""
 
+import json
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -12,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    ValidationError,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -101,3 +103,22 @@ class Settings(BaseModel):
             if key not in known:
                 raise unknown_key(key, known)
         return given
+
+
+def explain(failure: ValidationError) -> str:
+    """The place, the value and the remedy of its first error."""
+    error = failure.errors()[0]
+    context = error.get("ctx", {})
+    parts = [*error["loc"], *([context["key"]] if "key" in context else [])]
+    place = ".".join(str(part) for part in parts if part != "[key]")
+    if error["type"] == "unknown_key":
+        return f"{place} is not a known key. {context['advice']}"
+    if error["type"] == "missing":
+        return f"{place} is required."
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    problem = re.sub(r"a valid dictionary.*", "a table, such as { key = value }", problem)
+    problem += "" if problem.endswith((".", "?")) else "."
+    value = context.get("value", error["input"])
+    if isinstance(value, dict):
+        return f"{place}: {problem}" if place else problem
+    return f"{place} is {json.dumps(value, ensure_ascii=False, default=str)}; {problem}"

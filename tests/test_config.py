@@ -36,6 +36,31 @@ def test_an_example_loads_and_means_the_same_once_stored(path):
             "metrics.m = { model = 'gamma-poisson', events = 'e', per = '1 fortnight' }",
             'metrics.m.per is "1 fortnight"; it must be a duration',
         ),
+        (
+            "metrics.ctr.prior = 'flat'",
+            'metrics.ctr.prior is "flat"; for this model it must be "none"',
+        ),
+        ("metrics.ctr.prior.interval = [0.5, 3]", "metrics.ctr.prior: its interval must rise, and"),
+        ("metrics.ctr.prior.distribution = 'lognormal'", 'metrics.ctr: "lognormal" is not a cont'),
+        (
+            "metrics.ctr.prior.distribution = 'lognorm'",
+            "metrics.ctr: lognorm needs s, and may take",
+        ),
+        (
+            "metrics.ctr.prior = { distribution = 'lognorm', s = -1 }",
+            "metrics.ctr: lognorm(s=-1) is not a proper distribution.",
+        ),
+        (
+            "metrics.ctr.prior = { distribution = 'uniform', loc = 2 }",
+            "metrics.ctr: uniform(loc=2) is zero wherever the parameter can be.",
+        ),
+        ("metrics.ctr.prior.points = [[0, 1]]", "metrics.ctr: a table needs two or more"),
+        (
+            "metrics.ctr.prior.mixture = [{ alpha = 1, beta = 1, wieght = 2 }]",
+            "metrics.ctr.prior.mixture.0.prior.wieght is not a known key.",
+        ),
+        ("metrics.ctr = { prior = 'none', grid = {} }", "metrics.ctr: Beta(0, 0) is not a proper"),
+        ("metrics.m = { model = 'normal', values = 'v' }", "metrics.m.sigma is required."),
         ("metrics.ctr = 1", "metrics.ctr is 1; it must be a table"),
         ("worker.lease = 3", "worker.lease is 3; it must be a duration above zero"),
         ("namespace = 'a b'", 'namespace is "a b"; a namespace is up to 64 letters'),

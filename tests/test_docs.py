@@ -11,7 +11,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page):
     text = page.read_text(encoding="utf-8")
+    names = {}
     for language, code in re.findall(r"```(python|toml)\n(.*?)```", text, re.DOTALL):
-        exec(code, {}) if language == "python" else toml(code)
+        exec(code, names) if language == "python" else toml(code)
     targets = re.findall(r"\]\(([^)#]+)", text)
     assert [each for each in targets if not (page.parent / each).exists()] == []

@@ -45,9 +45,9 @@ def test_a_click_before_its_impression_is_flagged_until_the_impression_comes(red
 
 def test_a_success_event_that_no_campaign_has_seen_is_flagged(redis):
     count(redis, [event("a", "impression"), event("b", "impression")])
-    assert read_hash(redis, "ctr:a")["flags"] == "success_event_never_seen"
+    assert read_hash(redis, "ctr:a")["flags"] == "success_event_never_seen,prior_dominated"
     count(redis, [event("b", "click")])
-    assert "flags" not in read_hash(redis, "ctr:a")
+    assert read_hash(redis, "ctr:a")["flags"] == "prior_dominated"
 
 
 def test_what_is_undefined_is_left_out(redis):
@@ -138,7 +138,7 @@ def test_a_rate_per_exposure_counts_quiet_periods(redis):
 
 def test_a_rate_per_another_event(redis):
     count(redis, [event("c", "mail", count=7)], poisson("Visit"))
-    assert read_hash(redis, "m:c")["flags"] == "no_exposure"
+    assert read_hash(redis, "m:c")["flags"] == "no_exposure,prior_dominated"
     count(redis, [event("c", "visit", count=4)])
     assert observed(redis) == (7, 4)
 

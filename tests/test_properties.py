@@ -22,6 +22,8 @@ CONFIG = toml("""
     metrics.each = { model = "gamma-poisson", events = "mail", per = "impression" }
     metrics.mails = { model = "gamma-poisson", events = "mail", per = "exposure" }
     metrics.waits = { model = "gamma-exponential", values = "wait" }
+    metrics.spread = { model = "inverse-gamma", values = "wait", mean = -1 }
+    metrics.spend = { model = "revenue", values = "wait", unit = "user" }
 """)
 
 

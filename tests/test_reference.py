@@ -10,11 +10,16 @@ import pytest
 from exact import beta_quantile
 from support import all_hashes, count, event, metric, rate, read_hash
 
+from stream_bayes import Client
+
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
 SETTINGS = {
     "beta-binomial": {},
     "gamma-poisson": {"events": "mail", "per": "exposure"},
     "gamma-exponential": {"values": "wait"},
+    "normal": {"values": "wait"},
+    "inverse-gamma": {"values": "wait"},
+    "normal-inverse-gamma": {"values": "wait"},
 }
 
 
@@ -31,33 +36,42 @@ def events_for(data):
 @pytest.mark.parametrize("case", REFERENCE["textbook"], ids=lambda case: case["name"])
 def test_textbook_example(redis, case):
     model = case["model"]
-    config = metric(model=model, prior=case["prior"], level=case["level"], **SETTINGS[model])
+    given = {key: case[key] for key in ("model", "prior", "level", "sigma", "mean") if key in case}
+    config = metric(**given, **SETTINGS[model])
     count(redis, events_for(case["data"]), config)
     fields = read_hash(redis, "m:c")
     assert {name: fields[name] for name in case["expect"]} == pytest.approx(
         case["expect"], rel=1e-12, abs=0
     )
     assert (fields["model"], fields["ci_level"]) == (model, case["level"])
+    if "log_evidence" in case:
+        evidence = Client(redis).posterior("c", "m").log_evidence
+        assert evidence == pytest.approx(case["log_evidence"], rel=1e-11)
+
+
+def count_to_posterior(redis, case, **settings):
+    """Events that give the case's own distribution from no prior at all."""
+    if case["family"] == "beta":
+        totals = {"impression": case["alpha"] + case["beta"], "click": case["alpha"]}
+        events = [event("c", name, count=total) for name, total in totals.items()]
+    else:
+        settings |= {"model": "gamma-poisson", **SETTINGS["gamma-poisson"]}
+        events = [event("c", "mail", count=case["shape"], exposure=case["rate"])]
+    count(redis, events, metric(prior="none", **settings))
+    fields = read_hash(redis, "m:c")
+    return [fields["ci_low"], fields["ci_high"]]
+
+
+@pytest.mark.parametrize("case", REFERENCE["hdi"], ids=lambda case: str([*case.values()][:3]))
+def test_highest_density_interval(redis, case):
+    found = count_to_posterior(redis, case, interval="hdi", level=case["level"])
+    assert found == pytest.approx(case["interval"], rel=1e-8, abs=0)
 
 
 @pytest.mark.parametrize("case", REFERENCE["quantiles"], ids=lambda case: str([*case.values()][:3]))
 def test_hard_quantile(redis, case):
-    if case["family"] == "beta":
-        config = metric(prior={"alpha": 0, "beta": 0})
-        events = [
-            event("c", "impression", count=case["alpha"] + case["beta"]),
-            event("c", "click", count=case["alpha"]),
-        ]
-    else:
-        config = metric(
-            model="gamma-poisson", prior={"shape": 0, "rate": 0}, **SETTINGS["gamma-poisson"]
-        )
-        events = [event("c", "mail", count=case["shape"], exposure=case["rate"])]
-    count(redis, events, config)
-    fields = read_hash(redis, "m:c")
-    assert (fields["ci_low"], fields["ci_high"]) == pytest.approx(
-        (case["q025"], case["q975"]), rel=1e-9, abs=0
-    )
+    expected = [case["q025"], case["q975"]]
+    assert count_to_posterior(redis, case) == pytest.approx(expected, rel=1e-9, abs=0)
 
 
 def test_open_bandit_impressions_give_every_items_hash(redis, public_data):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from stream_bayes.cli import checking, demo, files, reading, rejected, sending, working
+from stream_bayes.cli import checking, demo, files, plotting, reading, rejected, sending, working
 from stream_bayes.cli.output import complain
 from stream_bayes.errors import StreamBayesError
 
@@ -21,6 +21,7 @@ app.command()(demo.demo)
 app.command()(working.worker)
 app.command()(sending.send)
 app.command()(reading.show)
+app.command()(plotting.plot)
 app.command()(reading.status)
 app.command("import")(files.import_files)
 app.command()(files.analyze)

@@ -138,7 +138,8 @@ def analyze(
     limit, found = limit or (None if json or csv else TABLE_LIMIT), {}
     for name, summaries in analysis.summaries().items():
         chosen = first_campaigns(name, sorted(set(summaries.campaigns)), limit)
-        found[name] = summaries.posteriors(name, set(chosen))
+        posteriors = summaries.posteriors(name, settings.metrics[name], set(chosen))
+        found[name] = [each.as_dict() for each in posteriors]
     print_posteriors(found, settings.metrics, as_json=json, as_csv=csv)
     if not found:
         complain("No metric has an event to count.")

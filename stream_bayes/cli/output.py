@@ -45,7 +45,7 @@ def figure(value: float | None, *, spread: float | None = None) -> str:
     """Four digits, or as many more as it takes to show a spread this small."""
     if value is None:
         return "-"
-    digits = math.ceil(math.log10(abs(value) / spread)) + 1 if value and spread else 0
+    digits = math.ceil(math.log10(abs(value) / spread)) + 2 if value and spread else 0
     digits = min(max(digits, 4, len(f"{abs(value):.0f}")), 15)
     return f"{value:,.{digits}g}"
 

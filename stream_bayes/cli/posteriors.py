@@ -4,13 +4,15 @@ import csv
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stream_bayes.cli.output import complain, figure, print_json, print_table, printable, table
 
 if TYPE_CHECKING:
     from stream_bayes.metrics.metric import Metric
-    from stream_bayes.metrics.posterior import Posterior
+
+Row = dict[str, Any]
+"""A hash's fields, with its names and any answers."""
 
 
 def first_campaigns(metric: str, names: list[str], limit: int | None) -> list[str]:
@@ -20,7 +22,7 @@ def first_campaigns(metric: str, names: list[str], limit: int | None) -> list[st
 
 
 def print_posteriors(
-    found: "Mapping[str, Sequence[Posterior]]",
+    found: Mapping[str, Sequence[Row]],
     metrics: "Mapping[str, Metric]",
     *,
     as_json: bool,
@@ -28,15 +30,15 @@ def print_posteriors(
 ) -> None:
     """`found` holds each metric's posteriors."""
     if as_json or as_csv:
-        rows = [each.as_dict() for posteriors in found.values() for each in posteriors]
+        rows = [each for posteriors in found.values() for each in posteriors]
         return print_json(rows) if as_json else _print_csv(rows)
     for number, (name, posteriors) in enumerate(found.items()):
         print(end="\n" * bool(number))
-        _print_metric(posteriors, metrics[name].describe())
+        _print_metric(posteriors, metrics[name])
     return None
 
 
-def _print_csv(rows: list[dict[str, object]]) -> None:
+def _print_csv(rows: list[Row]) -> None:
     names = ["metric", "campaign", "variant"]
     names += {name: None for row in rows for name in row if name not in names}
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -52,26 +54,32 @@ def _cell(name: str, value: object) -> object:
     return f"'{value}" if risky else value
 
 
-def _print_metric(posteriors: "Sequence[Posterior]", about: str) -> None:
-    from stream_bayes.metrics.registry import MODELS
+def _print_metric(rows: Sequence[Row], metric: "Metric") -> None:
+    first, present = rows[0], {name for row in rows for name in row}
+    names = [name for name in ("campaign", "variant", "prior") if name in present]
+    details = ["mode", "median", "sd", "log_evidence"] * ("median" in present)
+    answers = [name for name in ("p_above", "density", "predicted_mean") if name in present]
+    figures = [*metric.statistics[:2], "mean", *details, *answers]
+    ranges = {"ci": f"{first['ci_level'] * 100:g}% interval"}
+    ranges |= {"predicted": "predicted range"} if "predicted_low" in present else {}
+    notes = [name for name in ("samples", "flags") if name in present]
 
-    first = posteriors[0]
-    data = MODELS[first.model].data
-    names = ["campaign", "variant"] if any(each.variant for each in posteriors) else ["campaign"]
-    notes = ["flags"] if any(each.flags for each in posteriors) else []
+    def cells(row: Row) -> list[str]:
+        def shown(name: str) -> str:
+            fine = name in ("mean", "mode", "median", "ci_low", "ci_high")
+            return figure(row.get(name), spread=row.get("sd") if fine else None)
 
-    def row(each: "Posterior") -> list[str]:
-        mean, low, high = (
-            figure(each.fields.get(name), spread=each.sd) for name in ("mean", "ci_low", "ci_high")
-        )
+        spans = (f"{shown(f'{each}_low')} to {shown(f'{each}_high')}" for each in ranges)
+        drawn = [figure(each, spread=row.get("sd")) for each in row.get("samples", ())]
+        lists = {"samples": " ".join(drawn), "flags": ", ".join(row.get("flags", ()))}
         return [
-            *[each.campaign, each.variant or "(all)"][: len(names)],
-            *(figure(each.fields.get(name)) for name in data),
-            mean,
-            f"{low} to {high}" if each.mean is not None else "-",
-            *[", ".join(each.flags)][: len(notes)],
+            *(row.get(name, "(all)") for name in names),
+            *map(shown, figures),
+            *(span.replace("- to -", "-") for span in spans),
+            *(lists[name] for name in notes),
         ]
 
-    print(printable(f"{first.metric}: {about}"))
-    figures = [*data, "mean", f"{first.ci_level * 100:g}% interval"]
-    print_table(table(names, figures, map(row, posteriors), notes))
+    learned = [f"{k[6:]} {v:.4g}" for k, v in first.items() if k.startswith("prior_")]
+    in_force = f" (now {', '.join(learned)})" * bool(learned)
+    print(printable(f"{first['metric']}: {metric.describe()}{in_force}"))
+    print_table(table(names, [*figures, *ranges.values()], map(cells, rows), notes))

@@ -181,7 +181,7 @@ def _rejecting(entries: Entries, reason: str) -> Change:
 
 
 def _as_commit(change: Change, before: Progress, origin: Origin, now: int) -> tuple[Commit, Record]:
-    record = Record(before.log + 1, now, change.tallies, change.marks)
+    record = Record(before.log + 1, now, change.tallies, change.marks, change.amounts)
     fields = record.encode() if change.tallies is not None or change.marks else []
     progress = revise(
         before,

@@ -48,12 +48,12 @@ class Checkpointer:
         """Fill both from the checkpoints and the log. Returns the campaigns in the log."""
         for group in _in_steps(self._sizes.items()):
             stored = checkpoints.read_shards(self._lease, group)
-            self._helper.compute(_add_shards, totals, stored)
+            self._helper.compute(_add_shards, totals, seen, stored)
         for kind in KINDS:
             self._load_segments(kind, seen)
         for record in read_log(self._lease, self._state):
             self.append(self._not_yet_held(record))
-            seen.add(self._records[-1].marks, record.at)
+            seen.add(self._records[-1].marks, record.at, self._records[-1].amounts)
             self._lease.keep()
         frames = [record.tallies for record in self._records if record.tallies is not None]
         if not frames:
@@ -97,7 +97,8 @@ class Checkpointer:
                 checkpoints.write_segment(self._lease, segment)
                 self._segments[kind].append((segment.position, segment.at))
                 yield None
-        if frames := [record.tallies for record in records if record.tallies is not None]:
+        both = (each for record in records for each in (record.tallies, record.amounts))
+        if frames := [frame for frame in both if frame is not None]:
             yield (splitting := self._helper.checkpointing.submit(shards.by_shard, frames, now))
             new = splitting.result()
             sizes = {
@@ -131,13 +132,11 @@ class Checkpointer:
         """Without what an unfinished checkpoint has already taken from it."""
         state, at = self._state, record.position
         ahead = [number for number, position in state.shards.items() if position >= at]
-        frame = None if record.tallies is None else shards.outside(record.tallies, ahead)
+        frame, amounts = (shards.outside(each, ahead) for each in (record.tallies, record.amounts))
         marks = {
             kind: each for kind, each in record.marks.items() if state.sealed.get(kind, 0) < at
         }
-        return replace(
-            record, tallies=None if frame is None or frame.is_empty() else frame, marks=marks
-        )
+        return replace(record, tallies=frame, marks=marks, amounts=amounts)
 
 
 def _in_steps(sizes: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
@@ -161,8 +160,12 @@ def _segments(kind: str, records: list[Record]) -> Iterator[Segment]:
             yield Segment(kind, group[-1].position, max(record.at for record in group), marks)
 
 
-def _add_shards(totals: Totals, stored: list[bytes]) -> None:
-    totals.add(tallies.add(list(map(tallies.from_bytes, stored)), tallies.SERIES))
+def _add_shards(totals: Totals, seen: Seen, stored: list[bytes]) -> None:
+    frames = list(map(tallies.from_bytes, stored))
+    if amounts := [frame for frame in frames if shards.holds_amounts(frame)]:
+        seen.spending.add(pl.concat(amounts))
+    if others := [frame for frame in frames if not shards.holds_amounts(frame)]:
+        totals.add(tallies.add(others, tallies.SERIES))
 
 
 def _merge(stored: list[bytes], new: list[pl.DataFrame], now: float) -> dict[int, bytes]:

@@ -15,8 +15,8 @@ class Helper:
 
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
-        self._threads = [ThreadPoolExecutor(1, "stream-bayes") for _ in range(3)]
-        self._computing, self.reading, self.checkpointing = self._threads
+        self._threads = [ThreadPoolExecutor(1, "stream-bayes") for _ in range(4)]
+        self._computing, self.reading, self.checkpointing, self.learning = self._threads
 
     def __enter__(self) -> Self:
         return self

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.engine.helper import Helper
+from stream_bayes.engine.learner import Learner
 from stream_bayes.evidence.hashing import Hashes
 from stream_bayes.evidence.totals import Totals
 from stream_bayes.metrics.arms import Arms
@@ -42,6 +43,7 @@ class Publisher:
     ) -> None:
         self._helper = helper
         self._lease, self._totals, self._metrics, self._clock = lease, totals, metrics, clock
+        self._learner = Learner(helper, totals, metrics, clock)
         self._changed: list[Hashes] = []
         self._retired: list[str] = []
         self._awaiting = self._metrics_awaiting()
@@ -59,6 +61,12 @@ class Publisher:
 
     def note_changed(self, keys: Hashes) -> None:
         self._changed.append(keys)
+        self._learner.stale = True
+
+    def relearn(self, *, final: bool = False) -> None:
+        """A learned prior that has moved calls for another overhaul."""
+        if self._learner.step(final=final):
+            self._queue, self.overhauling = self._everything(), True
 
     def publish_changed(self) -> Iterator[None]:
         """Yields between slices, since a million campaigns take many seconds."""
@@ -74,6 +82,8 @@ class Publisher:
 
     def step(self) -> None:
         """Publish the next slice of the overhaul, or of the sweep if one is due."""
+        if not self.overhauling:
+            self.relearn()
         if self.overhauling:
             self._publish_queued(_SLICE)
             if not len(self._queue):
@@ -108,7 +118,8 @@ class Publisher:
         for name, metric in self._metrics.items():
             covered = metric.covers(arms)
             if covered.any():
-                writes += publish(self._lease.keys, name, summarise(metric, arms, covered))
+                summaries = summarise(metric, arms, covered, self._learner.priors.get(name))
+                writes += publish(self._lease.keys, name, summaries)
             if tidy:
                 others = (~covered).tolist()
                 names = (list(compress(each, others)) for each in (arms.campaigns, arms.variants))

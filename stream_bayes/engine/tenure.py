@@ -94,6 +94,8 @@ class Tenure:
 
     def finish(self, *, thoroughly: bool) -> None:
         """Publish what has been counted. A thorough end also completes the slow work."""
+        if thoroughly:
+            self._publisher.relearn(final=True)
         while thoroughly and self._publisher.overhauling:
             self._publisher.step()
             self._beat_if_due()
@@ -110,7 +112,7 @@ class Tenure:
         self._helper.compute(self._absorb, record)
 
     def _absorb(self, record: Record) -> None:
-        self._seen.add(record.marks, record.at)
+        self._seen.add(record.marks, record.at, record.amounts)
         if record.tallies is not None:
             self._publisher.note_changed(self._totals.add(record.tallies))
 

@@ -87,14 +87,14 @@ def _rules(given: pl.DataFrame, needs: Needs, now: int) -> Iterator[_Rule]:
 def _metric_rules(present: set[str], needs: Needs) -> Iterator[_Rule]:
     for field, metrics in (
         ("exposure", needs.exposure),
-        ("value", needs.wait),
+        ("value", needs.value | needs.wait),
         ("user", needs.user),
     ):
         for event, metric in metrics.items():
             used = pl.col("event") == event
             advice = f"metric {metric} needs it on every {event}"
             yield _Rule(field, used & _absent(field, present), advice)
-            if field == "value" and field in present:
+            if field == "value" and field in present and event in needs.wait:
                 advice = f"metric {metric} measures waits, which cannot be negative"
                 yield _Rule(field, used & (pl.col(field) < 0), advice)
             if field == "exposure" and field in present:

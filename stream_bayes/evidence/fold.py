@@ -19,6 +19,7 @@ class Change:
     ledger: Ledger = field(default_factory=Ledger)
     tallies: pl.DataFrame | None = None
     marks: dict[str, Marks] = field(default_factory=dict)
+    amounts: pl.DataFrame | None = None
     rejections: list[Rejection] = field(default_factory=list)
 
 
@@ -37,7 +38,9 @@ def fold(entries: Entries, decoder: Decoder, seen: Seen, *, stream: str | None) 
     )
     counted = tally(decoded.events, seen, wide=decoder.source.is_wide)
     new = {kind: each for kind, each in (new | counted.marks).items() if len(each)}
-    return Change(ledger + counted.ledger, counted.tallies, new, decoded.rejections)
+    return replace(
+        counted, ledger=ledger + counted.ledger, marks=new, rejections=decoded.rejections
+    )
 
 
 def tally(frames: list[pl.DataFrame], seen: Seen, *, wide: bool) -> Change:
@@ -50,8 +53,13 @@ def tally(frames: list[pl.DataFrame], seen: Seen, *, wide: bool) -> Change:
         events, duplicates, new["ids"] = _drop_duplicates(events, seen, wide)
     if "user" in events.columns:
         events, new["users"] = _mark_users(events, seen.sets["users"])
+    amounts = None
+    if {"user", "value"} <= set(events.columns):
+        events, amounts = seen.spending.crossed(events)
     folded = tallies.add([_as_tallies(events)], tallies.BUCKETED) if events.height else None
-    return Change(Ledger(applied=accepted - duplicates, duplicates=duplicates), folded, new)
+    return Change(
+        Ledger(applied=accepted - duplicates, duplicates=duplicates), folded, new, amounts
+    )
 
 
 def _drop_resends(
@@ -134,4 +142,7 @@ def _as_tallies(events: pl.DataFrame) -> pl.DataFrame:
         value = pl.col("value")
         columns["n"] = pl.when(value.is_not_null()).then(repeats)
         columns |= {"total": value * repeats, "m2": pl.lit(0.0), "least": value}
+    if "cross" in events.columns:
+        by_user = pl.when(pl.col("user").is_not_null())
+        columns |= {f"user_{name}": by_user.then(columns[name]) for name in ("n", "total", "m2")}
     return events.with_columns(**columns)

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.evidence.hashing import Hashes
+from stream_bayes.evidence.spending import Spending
 
 KINDS = ("tokens", "ids", "users")
 TOKEN_SECONDS = 15 * 60
@@ -104,9 +106,12 @@ class Seen:
 
     def __init__(self, id_seconds: float) -> None:
         self.sets = {kind: SeenSet() for kind in KINDS}
+        self.spending = Spending()
         self._lifetimes = {"tokens": TOKEN_SECONDS, "ids": id_seconds}
 
-    def add(self, new: dict[str, Marks], at: int) -> None:
+    def add(self, new: dict[str, Marks], at: int, amounts: pl.DataFrame | None = None) -> None:
+        if amounts is not None:
+            self.spending.add(amounts)
         for kind, each in new.items():
             self.sets[kind].add(each["hash"], at)
 

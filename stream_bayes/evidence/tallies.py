@@ -10,6 +10,9 @@ as if nothing had been observed.
     users            users seen for the first time in this variant
     campaign_users   users seen for the first time in the whole campaign
     n, total, m2     the number, sum and centred sum of squares of the values
+    user_n, …        the same for the values that came with a user
+    cross            what the squares of users' totals in this variant add to those of the values
+    campaign_cross   the same for their totals in the whole campaign
     least            the smallest value
     first, last      the times of the first and last message, in microseconds
     onset            the time of the first message with a count above zero
@@ -22,13 +25,21 @@ import polars as pl
 SERIES = ("campaign", "variant", "event")
 BUCKETED = (*SERIES, "start", "span")
 
-_SUMS = ("count", "exposure", "exposed", "users", "campaign_users", "n", "total")
-_N, _TOTAL = pl.col("n"), pl.col("total")
-# Raw squares would lose the spread when values are near 1e9.
-_BETWEEN = _N * (_TOTAL / _N - _TOTAL.sum() / _N.sum()) ** 2
+_SUMS = ("count", "exposure", "exposed", "users", "campaign_users", "cross", "campaign_cross")
+
+
+def _moments(prefix: str) -> dict[str, pl.Expr]:
+    n, total, m2 = (pl.col(prefix + name) for name in ("n", "total", "m2"))
+    # Raw squares would lose the spread when values are near 1e9.
+    between = pl.when(n > 0).then(n * (total / n - total.sum() / n.sum()) ** 2)
+    sums = {"n": n.sum(), "total": total.sum(), "m2": (m2 + between).sum()}
+    return {prefix + name: how for name, how in sums.items()}
+
+
 _ADDITIONS = {
     **{name: pl.col(name).sum() for name in _SUMS},
-    "m2": (pl.col("m2") + pl.when(_N > 0).then(_BETWEEN)).sum(),
+    **_moments(""),
+    **_moments("user_"),
     **{name: pl.col(name).min() for name in ("least", "first", "onset")},
     "last": pl.col("last").max(),
 }

@@ -14,6 +14,7 @@ from stream_bayes.evidence.seen import Seen
 from stream_bayes.evidence.totals import Totals
 from stream_bayes.files.reading import Part
 from stream_bayes.metrics.arms import Arms
+from stream_bayes.metrics.learning import fleet, learn
 from stream_bayes.metrics.summaries import Summaries, summarise
 
 
@@ -29,7 +30,7 @@ class Analysis:
         if part.events.is_empty():
             return 0
         change = tally([part.rows.timed(part.events)], self._seen, wide=self.decoder.source.is_wide)
-        self._seen.add(change.marks, 0)
+        self._seen.add(change.marks, 0, change.amounts)
         if change.tallies is not None:
             self._totals.add(change.tallies)
         return change.ledger.duplicates
@@ -41,8 +42,9 @@ class Analysis:
         tallies = self._totals.of(self._totals.keys())
         now = tallies.select(pl.col("last").max()).item() / 1e6
         arms = Arms(tallies, self._totals.event_names, now)
+        priors = learn(self._config.metrics, fleet(self._totals), now)
         return {
-            name: summarise(metric, arms, covered)
+            name: summarise(metric, arms, covered, priors.get(name))
             for name, metric in self._config.metrics.items()
             if (covered := metric.covers(arms)).any()
         }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.models.distribution import Floats
+from stream_bayes.models.distribution import Floats, ratio
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,6 +39,7 @@ class Arms:
         self.campaigns: list[str] = tallies["campaign"].gather(heads).to_list()
         variants = tallies["variant"].gather(heads[self.campaign_count :]).to_list()
         self.variants: list[str] = [""] * self.campaign_count + variants
+        self.is_whole = np.arange(len(heads)) < self.campaign_count
         self._chosen: dict[str, NDArray[np.bool_]] = {}
 
     def __len__(self) -> int:
@@ -53,8 +54,20 @@ class Arms:
 
     def users(self, events: Collection[str]) -> Floats:
         """Distinct users. One who is in two variants counts once in the campaign."""
-        whole = np.arange(len(self)) < self.campaign_count
-        return np.where(whole, self.sum("campaign_users", events), self.sum("users", events))
+        return self.either("users", events)
+
+    def either(self, column: str, events: Collection[str]) -> Floats:
+        """The sum of a column that has a twin for whole campaigns."""
+        sums = (self.sum(prefix + column, events) for prefix in ("campaign_", ""))
+        return np.where(self.is_whole, *sums)
+
+    def moments(self, events: Collection[str], prefix: str = "") -> tuple[Floats, Floats, Floats]:
+        """The number, mean and centred sum of squares of the values."""
+        n = self.sum(f"{prefix}n", events)
+        mean = ratio(self.sum(f"{prefix}total", events), n, 0)
+        (arms, counts), (_, totals) = (self._values(prefix + k, events) for k in ("n", "total"))
+        between = np.where(counts > 0, counts * (ratio(totals, counts) - mean[arms]) ** 2, 0)
+        return n, mean, self.sum(f"{prefix}m2", events) + np.bincount(arms, between, len(self))
 
     def least(self, column: str, events: Collection[str]) -> Floats:
         return self._extreme(np.fmin, column, events)

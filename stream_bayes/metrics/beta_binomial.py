@@ -1,19 +1,17 @@
-"""The chance that a trial succeeds.
-
-With a Beta(a, b) prior, s successes in t trials give Beta(a + s, b + t - s).
-"""
+"""The chance that a trial succeeds."""
 
 from collections.abc import Collection
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import StrictBool, model_validator
 
 from stream_bayes.metrics.arms import Arms
-from stream_bayes.metrics.metric import Metric, Update
+from stream_bayes.metrics.free_priors import AnyPrior, any_prior
+from stream_bayes.metrics.metric import Metric, Observed, check_one_name_each
 from stream_bayes.metrics.priors import BetaPrior
-from stream_bayes.models.beta import Beta
+from stream_bayes.models import Binomial, learn_beta
 from stream_bayes.settings import EventNames
 
 # Fractional counts that are equal on paper may differ in their last digits.
@@ -21,23 +19,18 @@ _ROUNDING = 1 + 1e-12
 
 
 class BetaBinomial(Metric):
-    parameters = ("alpha", "beta")
-    data = ("successes", "trials")
-    family = Beta
+    statistics = ("successes", "trials")
+    learner = learn_beta
 
     model: Literal["beta-binomial"] = "beta-binomial"
     trials: EventNames = ("impression",)
     successes: EventNames = ("click",)
-    prior: BetaPrior = BetaPrior(alpha=1, beta=1)
+    prior: Annotated[AnyPrior, any_prior(BetaPrior, learnable=True)] = BetaPrior(alpha=1, beta=1)
     wait_for_success: StrictBool = False
 
     @model_validator(mode="after")
     def _one_name_for_users(self) -> Self:
-        if self.unit == "user" and max(len(self.trials), len(self.successes)) > 1:
-            raise ValueError(
-                'with unit = "user", trials and successes take one name each, or a user with two'
-                " of the events would count twice. A source's rename can merge the names."
-            )
+        check_one_name_each(self, self.trials, self.successes)
         return self
 
     @property
@@ -53,25 +46,22 @@ class BetaBinomial(Metric):
     def covers(self, arms: Arms) -> NDArray[np.bool_]:
         if self.wait_for_success and self.awaits(arms.known_events):
             return np.zeros(len(arms), dtype=bool)
-        return arms.users(self.events) > 0 if self.unit == "user" else arms.has(self.events)
+        return super().covers(arms)
 
-    def update(self, arms: Arms) -> Update:
+    def observe(self, arms: Arms) -> Observed:
         trials, successes = (
             arms.users(events) if self.unit == "user" else arms.sum("count", events)
             for events in (self.trials, self.successes)
         )
-        alpha, beta = self.prior.parameters
-        # A success whose trial has not arrived still shows that there was a trial.
-        failures = np.maximum(trials - successes, 0)
-        fields = {"alpha": alpha + successes, "beta": beta + failures}
         flags = {
             "successes_exceed_trials": successes > trials * _ROUNDING,
             "success_event_never_seen": np.full(len(arms), self.awaits(arms.known_events)),
         }
-        return Update(fields | {"trials": trials, "successes": successes}, flags)
+        return Observed({"trials": trials, "successes": successes}, flags)
 
-    def describe(self) -> str:
-        each = ", each user once" if self.unit == "user" else ""
-        return (
-            f"{' + '.join(self.successes)} per {' + '.join(self.trials)}{each}, from {self.prior}"
-        )
+    def likelihood(self, *statistics: Any) -> Binomial:
+        return Binomial(*statistics)
+
+    @property
+    def quantity(self) -> str:
+        return f"{' + '.join(self.successes)} per {' + '.join(self.trials)}"

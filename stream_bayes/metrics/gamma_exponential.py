@@ -1,28 +1,25 @@
-"""The rate behind exponential waits; the mean wait is its reciprocal.
+"""The rate behind exponential waits; the mean wait is its reciprocal."""
 
-With a Gamma(shape, rate) prior, n waits that sum to t give Gamma(shape + n, rate + t).
-"""
-
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from stream_bayes.metrics.arms import Arms
-from stream_bayes.metrics.metric import Metric, Update
+from stream_bayes.metrics.free_priors import AnyPrior, any_prior
+from stream_bayes.metrics.metric import Metric, Observed
 from stream_bayes.metrics.priors import GammaPrior
-from stream_bayes.models.gamma import Gamma
+from stream_bayes.models import Exponential, learn_gamma
 from stream_bayes.settings import EventNames
 
 
 class GammaExponential(Metric):
-    parameters = ("shape", "rate")
-    data = ("n",)
-    family = Gamma
+    statistics = ("n", "total")
+    learner = learn_gamma
 
     model: Literal["gamma-exponential"] = "gamma-exponential"
     unit: Literal["event"] = "event"
     values: EventNames
-    prior: GammaPrior = GammaPrior(shape=1, rate=0)
+    prior: Annotated[AnyPrior, any_prior(GammaPrior, learnable=True)] = GammaPrior(shape=1, rate=0)
 
     @property
     def events(self) -> tuple[str, ...]:
@@ -31,13 +28,16 @@ class GammaExponential(Metric):
     def needs(self) -> dict[str, tuple[str, ...]]:
         return {"wait": self.values}
 
-    def update(self, arms: Arms) -> Update:
+    def observe(self, arms: Arms) -> Observed:
         n, total = arms.sum("n", self.values), arms.sum("total", self.values)
-        shape, rate = self.prior.parameters
         # Values stored before this metric existed may be negative, and cannot be taken out again.
         negative = arms.least("least", self.values) < 0
-        fields = {"shape": shape + n, "rate": np.where(negative, np.nan, rate + total), "n": n}
-        return Update(fields, {"negative_values": negative})
+        fields = {"n": n, "total": np.where(negative, np.nan, total)}
+        return Observed(fields, {"negative_values": negative})
 
-    def describe(self) -> str:
-        return f"the rate behind the waits in {' + '.join(self.values)}, from {self.prior}"
+    def likelihood(self, *statistics: Any) -> Exponential:
+        return Exponential(*statistics)
+
+    @property
+    def quantity(self) -> str:
+        return f"the rate behind the waits in {' + '.join(self.values)}"

@@ -1,18 +1,16 @@
-"""How often events happen for each unit of exposure.
+"""How often events happen for each unit of exposure."""
 
-With a Gamma(shape, rate) prior, k events in exposure t give Gamma(shape + k, rate + t).
-"""
-
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
 from stream_bayes.metrics.arms import Arms
-from stream_bayes.metrics.metric import Metric, Update
+from stream_bayes.metrics.free_priors import AnyPrior, any_prior
+from stream_bayes.metrics.metric import Metric, Observed
 from stream_bayes.metrics.priors import GammaPrior
+from stream_bayes.models import Poisson, learn_gamma
 from stream_bayes.models.distribution import Floats
-from stream_bayes.models.gamma import Gamma
 from stream_bayes.settings import EventName, EventNames, parse_duration
 
 
@@ -27,15 +25,14 @@ def _valid_duration(per: object) -> object:
 
 
 class GammaPoisson(Metric):
-    parameters = ("shape", "rate")
-    data = ("events", "exposure")
-    family = Gamma
+    statistics = ("events", "exposure")
+    learner = learn_gamma
 
     model: Literal["gamma-poisson"] = "gamma-poisson"
     unit: Literal["event"] = "event"
     counted: EventNames = Field(alias="events")
     per: Annotated[EventName, BeforeValidator(_valid_duration)]
-    prior: GammaPrior = GammaPrior(shape=1, rate=0)
+    prior: Annotated[AnyPrior, any_prior(GammaPrior, learnable=True)] = GammaPrior(shape=1, rate=0)
 
     @property
     def events(self) -> tuple[str, ...]:
@@ -45,7 +42,7 @@ class GammaPoisson(Metric):
     def needs(self) -> dict[str, tuple[str, ...]]:
         return {"exposure": self.counted} if self.per == "exposure" else {}
 
-    def update(self, arms: Arms) -> Update:
+    def observe(self, arms: Arms) -> Observed:
         if self.per == "exposure":
             # Events stored before this metric existed may have no exposure, and are left out.
             events, exposure = (arms.sum(name, self.counted) for name in ("exposed", "exposure"))
@@ -53,10 +50,8 @@ class GammaPoisson(Metric):
             events, exposure = self._on_the_clock(arms)
         else:
             events, exposure = arms.sum("count", self.counted), arms.sum("count", [self.per])
-        shape, rate = self.prior.parameters
-        fields = {"shape": shape + events, "rate": rate + exposure}
         flags = {"no_exposure": (events > 0) & (exposure == 0)}
-        return Update(fields | {"events": events, "exposure": exposure}, flags)
+        return Observed({"events": events, "exposure": exposure}, flags)
 
     def _on_the_clock(self, arms: Arms) -> tuple[Floats, Floats]:
         """Exposure runs to now: stopping at the last event would overstate every rate."""
@@ -69,6 +64,10 @@ class GammaPoisson(Metric):
             self.per
         )
 
-    def describe(self) -> str:
+    def likelihood(self, *statistics: Any) -> Poisson:
+        return Poisson(*statistics)
+
+    @property
+    def quantity(self) -> str:
         per = "unit of exposure" if self.per == "exposure" else self.per
-        return f"{' + '.join(self.counted)} per {per}, from {self.prior}"
+        return f"{' + '.join(self.counted)} per {per}"

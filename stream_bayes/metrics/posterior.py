@@ -2,10 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
-from stream_bayes.metrics.registry import MODELS
+from pydantic import ValidationError
+
+from stream_bayes.errors import ConfigError, StreamBayesError
+from stream_bayes.metrics.metric import Metric
+from stream_bayes.models.belief import Belief, Inputs
+from stream_bayes.settings import explain
 
 _READERS: dict[str, Any] = {
     "model": str,
@@ -15,22 +21,31 @@ _READERS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Posterior:
-    """Any field of the hash is an attribute: `belief.alpha`, `belief.trials`, `belief.ci_low`.
-
-    `mean`, `mode` and `sd` are None where they are undefined.
-    """
+class Posterior(Belief):
+    """Any field of the hash is an attribute: `belief.alpha`, `belief.trials`, `belief.ci_low`."""
 
     metric: str
     campaign: str
     variant: str | None
     fields: dict[str, Any]
+    settings: Metric | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def of(cls, metric: str, campaign: str, variant: str | None, given: Mapping[str, Any]) -> Self:
+    def of(
+        cls,
+        metric: str,
+        campaign: str,
+        variant: str | None,
+        given: Mapping[str, Any],
+        settings: Metric | None,
+    ) -> Self:
         """From a hash's texts, or from a row of `Summaries`."""
         fields = {k: _READERS.get(k, _number)(v) for k, v in given.items() if v is not None}
-        return cls(metric, campaign, variant or None, fields)
+        return cls(metric, campaign, variant or None, fields, settings)
+
+    @cached_property
+    def inputs(self) -> Inputs:  # type: ignore[override]
+        return self._settings.inputs(self.fields)
 
     @property
     def mean(self) -> float | None:
@@ -53,16 +68,34 @@ class Posterior:
         return list(self.fields.get("variants", ()))
 
     def interval(self, level: float | None = None) -> tuple[float, float] | None:
-        """The equal-tailed interval, by default at the metric's level. None if there is no mean."""
-        if self.mean is None:
-            return None
-        posterior = MODELS[self.fields["model"]].posterior(self.fields)
-        low, high = posterior.interval(self.fields["ci_level"] if level is None else level)
-        return low.item(), high.item()
+        """Equal-tailed, by default at the metric's level."""
+        return super().interval(self.fields["ci_level"] if level is None else level)
+
+    def hdi(self, level: float | None = None) -> tuple[float, float] | None:
+        return super().hdi(self.fields["ci_level"] if level is None else level)
+
+    def with_prior(self, prior: Any) -> Belief:
+        """The same data under another prior, which may be given as a configuration gives it."""
+        if not isinstance(prior, dict | str):
+            return super().with_prior(prior)
+        try:
+            settings = self._settings.with_prior(prior)
+        except ValidationError as error:
+            raise ConfigError(explain(error)) from None
+        if settings.learns and not self._settings.learns:
+            raise ConfigError(f"metric {self.metric} does not learn a prior.")
+        prior, data, grid = settings.inputs(self.fields)
+        return Belief(prior, data, grid=grid)
 
     def as_dict(self) -> dict[str, Any]:
         names = {"metric": self.metric, "campaign": self.campaign}
         return names | ({"variant": self.variant} if self.variant else {}) | self.fields
+
+    @property
+    def _settings(self) -> Metric:
+        if self.settings is None or self.settings.model != self.fields["model"]:
+            raise StreamBayesError(f"metric {self.metric} has changed, and is being republished.")
+        return self.settings
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -9,12 +9,18 @@ from stream_bayes.metrics.beta_binomial import BetaBinomial
 from stream_bayes.metrics.gamma_exponential import GammaExponential
 from stream_bayes.metrics.gamma_poisson import GammaPoisson
 from stream_bayes.metrics.metric import Metric
+from stream_bayes.metrics.normal import NormalBoth, NormalMean, NormalVariance
+from stream_bayes.metrics.revenue import RevenuePerTrial
 from stream_bayes.settings import suggest
 
 MODELS: dict[str, type[Metric]] = {
     "beta-binomial": BetaBinomial,
     "gamma-poisson": GammaPoisson,
     "gamma-exponential": GammaExponential,
+    "normal": NormalMean,
+    "inverse-gamma": NormalVariance,
+    "normal-inverse-gamma": NormalBoth,
+    "revenue": RevenuePerTrial,
 }
 
 

@@ -1,9 +1,10 @@
 """The fields of the posterior hashes."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,11 @@ from numpy.typing import NDArray
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.posterior import Posterior
+from stream_bayes.models.distribution import Family, Floats, Mask
+from stream_bayes.models.updating import update
+
+# A grid holds hundreds of points for each arm.
+_GRID_ARMS = 200
 
 
 @dataclass(frozen=True)
@@ -23,32 +29,35 @@ class Summaries:
     fields: pl.DataFrame
     """A row for each arm above. The mean comes first, and what does not apply is null."""
 
-    def posteriors(self, metric: str, campaigns: Collection[str]) -> list[Posterior]:
+    def posteriors(self, name: str, metric: Metric, campaigns: Collection[str]) -> list[Posterior]:
         """Those of some campaigns in order of name, each followed by its variants."""
         arms = enumerate(zip(self.campaigns, self.variants, strict=True))
         chosen = sorted((arm, row) for row, arm in arms if arm[0] in campaigns)
-        rows = self.fields[[row for _, row in chosen]].iter_rows(named=True)
-        return [Posterior.of(metric, *arm, row) for (arm, _), row in zip(chosen, rows, strict=True)]
+        rows = zip(chosen, self.fields[[row for _, row in chosen]].to_dicts(), strict=True)
+        return [Posterior.of(name, *arm, row, metric) for (arm, _), row in rows]
 
 
-def summarise(metric: Metric, arms: Arms, covered: NDArray[np.bool_]) -> Summaries:
-    update = metric.update(arms)
-    own = {name: values[covered] for name, values in update.fields.items()}
-    with np.errstate(over="ignore"):
-        posterior = metric.posterior(own)
-        low, high = posterior.interval(metric.level)
-        numbers = {"mean": posterior.mean(), "mode": posterior.mode(), "sd": posterior.sd()}
-    count = len(low)
-    numbers |= {"ci_low": low, "ci_high": high, "ci_level": np.full(count, metric.level), **own}
-    numbers["updated_at"] = np.full(count, round(arms.now, 6))
+def summarise(metric: Metric, arms: Arms, covered: Mask, learned: Family | None) -> Summaries:
+    observed, count = metric.observe(arms), int(covered.sum())
+    own = {name: values[covered] for name, values in observed.fields.items()}
+    flags = {name: raised[covered] for name, raised in observed.flags.items()}
+    if metric.learns:
+        own |= {name: each.repeat(count) for name, each in metric.prior_fields(learned).items()}
+        flags["prior_not_learned"] = np.full(count, learned is None)
+    step = _GRID_ARMS if metric.uses_grid else count
+    parts = [
+        _estimates(metric, {name: values[start : start + step] for name, values in own.items()})
+        for start in range(0, count, step)
+    ]
+    numbers, raised = (_joined(each) for each in zip(*parts, strict=True))
+    numbers |= own | {"updated_at": np.full(count, round(arms.now, 6))}
     numbers["last_event_at"] = arms.latest(metric.events)[covered]
-    columns = []
-    for name, values in numbers.items():
-        columns.append(
-            pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
-        )
+    columns = [
+        pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
+        for name, values in numbers.items()
+    ]
     columns.append(pl.Series("model", [metric.model]).new_from_index(0, count))
-    if flags := {name: raised[covered] for name, raised in update.flags.items() if raised.any()}:
+    if flags := {name: each for name, each in (flags | raised).items() if each.any()}:
         columns.append(_flags(flags))
     if len(arms) > arms.campaign_count:
         columns.append(_variants(arms, covered))
@@ -57,7 +66,23 @@ def summarise(metric: Metric, arms: Arms, covered: NDArray[np.bool_]) -> Summari
     return Summaries(campaigns, variants, pl.DataFrame(columns))
 
 
-def _flags(flags: dict[str, NDArray[np.bool_]]) -> pl.Series:
+def _estimates(metric: Metric, own: dict[str, Floats]) -> tuple[dict[str, Floats], dict[str, Mask]]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        updated = update(*metric.inputs(own))
+        posterior = updated.posterior
+        low, high = (posterior.hdi if metric.interval == "hdi" else posterior.interval)(
+            metric.level
+        )
+        numbers = {"mean": posterior.mean(), "mode": posterior.mode(), "sd": posterior.sd()}
+    numbers |= {"ci_low": low, "ci_high": high, "ci_level": np.full(len(low), metric.level)}
+    return numbers | posterior.parameters, updated.flags
+
+
+def _joined(parts: Sequence[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _flags(flags: dict[str, Mask]) -> pl.Series:
     codes = sum(raised.astype(np.int64) << bit for bit, raised in enumerate(flags.values()))
     texts = [
         ",".join(name for bit, name in enumerate(flags) if code >> bit & 1) or None
@@ -66,7 +91,7 @@ def _flags(flags: dict[str, NDArray[np.bool_]]) -> pl.Series:
     return pl.Series("flags", texts, pl.String).gather(codes)
 
 
-def _variants(arms: Arms, covered: NDArray[np.bool_]) -> pl.Series:
+def _variants(arms: Arms, covered: Mask) -> pl.Series:
     chosen = np.flatnonzero(covered)
     names: dict[int, list[str]] = {}
     for arm in chosen[chosen >= arms.campaign_count].tolist():

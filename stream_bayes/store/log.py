@@ -22,22 +22,28 @@ class Record:
     """The worker's time, in seconds, from which its marks age."""
     tallies: pl.DataFrame | None
     marks: dict[str, Marks]
+    amounts: pl.DataFrame | None
     size: int = 0
     """Bytes in Redis."""
 
     def encode(self) -> list[bytes]:
         fields = [b"at", b"%d" % self.at]
-        if self.tallies is not None:
-            fields += [b"tallies", tallies.to_bytes(self.tallies)]
+        for name, frame in ((b"tallies", self.tallies), (b"amounts", self.amounts)):
+            fields += [] if frame is None else [name, tallies.to_bytes(frame)]
         for kind, marks in self.marks.items():
             fields += [kind.encode(), marks.tobytes()]
         return fields
 
     @classmethod
     def decode(cls, position: int, fields: dict[str, bytes]) -> Self:
-        frame = tallies.from_bytes(fields["tallies"]) if "tallies" in fields else None
+        frame, amounts = (
+            tallies.from_bytes(fields[name]) if name in fields else None
+            for name in ("tallies", "amounts")
+        )
         marks = {kind: np.frombuffer(fields[kind], MARK) for kind in KINDS if kind in fields}
-        return cls(position, int(fields["at"]), frame, marks, sum(map(len, fields.values())))
+        return cls(
+            position, int(fields["at"]), frame, marks, amounts, sum(map(len, fields.values()))
+        )
 
 
 def read_positions(lease: Lease, stream: str) -> Iterator[tuple[int, dict[str, bytes]]]:

@@ -1,0 +1,96 @@
+"""The questions that `show` and `plot` can put to a posterior."""
+
+import tomllib
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_bayes.errors import ConfigError, InputError
+
+if TYPE_CHECKING:
+    from stream_bayes.metrics.posterior import Posterior
+    from stream_bayes.models import Belief
+
+Level = Annotated[
+    float | None, typer.Option(metavar="P", help="Of the interval.  [default: the metric's]")
+]
+Hdi = Annotated[bool, typer.Option("--hdi", help="The shortest interval, not the equal-tailed.")]
+Priors = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--prior", metavar="PRIOR", help='Also under this prior, such as "alpha = 2, beta = 198".'
+    ),
+]
+
+
+def under_prior(posterior: "Posterior", text: str) -> "Belief":
+    """The text is as in a configuration, where its braces or quotes may be left out."""
+    bare = text.strip().strip('"')
+    try:
+        table = bare if bare.startswith("{") else f"{{ {bare} }}"
+        prior = tomllib.loads(f"prior = {table}")["prior"] if "=" in bare else bare
+    except tomllib.TOMLDecodeError:
+        raise ConfigError(f'--prior is "{text}"; write it as in a configuration file.') from None
+    return posterior.with_prior(prior)
+
+
+def interval_of(
+    belief: "Belief", about: "Posterior", level: float | None, *, hdi: bool
+) -> tuple[float, float] | None:
+    """As asked, or else of the kind and level that the metric publishes."""
+    shortest = hdi or (about.settings is not None and about.settings.interval == "hdi")
+    return (belief.hdi if shortest else belief.interval)(about.ci_level if level is None else level)
+
+
+@dataclass(frozen=True)
+class Questions:
+    level: float | None = None
+    hdi: bool = False
+    details: bool = False
+    above: float | None = None
+    density: float | None = None
+    predict: float | None = None
+    samples: int | None = None
+    seed: int | None = None
+    priors: list[str] = field(default_factory=list)
+
+    def rows(self, posterior: "Posterior") -> list[dict[str, Any]]:
+        """Its hash with the answers, and then the same under each other prior."""
+        own = posterior.as_dict()
+        try:
+            rows = [own | self._answers(posterior, posterior)]
+            for text in self.priors:
+                rows.append(self._under(under_prior(posterior, text), posterior))
+        except ValueError as error:
+            raise InputError(f"{error}.") from None
+        return [{name: value for name, value in row.items() if value is not None} for row in rows]
+
+    def _under(self, belief: "Belief", about: "Posterior") -> dict[str, Any]:
+        assert about.settings
+        shared = ("metric", "campaign", "variant", "model", *about.settings.statistics)
+        row = {name: about.as_dict().get(name) for name in shared}
+        row |= {"mean": belief.mean, "mode": belief.mode, "sd": belief.sd}
+        row |= {name: each.item() for name, each in belief.distribution.parameters.items()}
+        return row | {"flags": belief.flags or None} | self._answers(belief, about)
+
+    def _answers(self, belief: "Belief", about: "Posterior") -> dict[str, Any]:
+        answers: dict[str, Any] = {}
+        level = about.ci_level if self.level is None else self.level
+        if self.level is not None or self.hdi or belief is not about:
+            low, high = interval_of(belief, about, level, hdi=self.hdi) or (None, None)
+            answers |= {"ci_low": low, "ci_high": high, "ci_level": level}
+        if self.priors:
+            answers["prior"] = str(belief.prior)
+        if self.details:
+            answers |= {"median": belief.median, "log_evidence": belief.log_evidence}
+        if self.above is not None:
+            answers["p_above"] = belief.probability_above(self.above)
+        if self.density is not None:
+            answers["density"] = belief.density(self.density)
+        if self.predict is not None and (future := belief.predict(self.predict)):
+            answers["predicted_mean"] = future.mean
+            answers["predicted_low"], answers["predicted_high"] = future.interval(level)
+        if self.samples and (drawn := belief.sample(self.samples, self.seed)) is not None:
+            answers["samples"] = drawn.tolist()
+        return answers

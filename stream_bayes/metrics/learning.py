@@ -1,0 +1,28 @@
+"""Fitting the priors of the metrics that learn theirs."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from stream_bayes.evidence.totals import Totals
+from stream_bayes.metrics.arms import Arms
+from stream_bayes.metrics.metric import Metric
+from stream_bayes.models.distribution import Family
+
+Priors = dict[str, Family]
+"""By metric. One that could not be fitted is absent."""
+
+MOST_CAMPAIGNS = 200_000
+
+
+def fleet(totals: Totals) -> pl.DataFrame | None:
+    """The tallies to learn from. Keys are hashes, so the first are a fair sample."""
+    return totals.of(totals.keys()[:MOST_CAMPAIGNS]) if totals.campaign_count else None
+
+
+def learn(metrics: Mapping[str, Metric], tallies: pl.DataFrame | None, now: float) -> Priors:
+    learning = {name: metric for name, metric in metrics.items() if metric.learns}
+    if tallies is None or not learning:
+        return {}
+    arms = Arms(tallies, set(tallies["event"].unique()), now)
+    return {name: prior for name, metric in learning.items() if (prior := metric.learn(arms))}

@@ -1,0 +1,68 @@
+"""The three models of normal measurements: for their mean, their variance, or both."""
+
+from abc import ABC
+from typing import Annotated, Any, Literal
+
+from stream_bayes.metrics.arms import Arms
+from stream_bayes.metrics.free_priors import AnyPrior, any_prior
+from stream_bayes.metrics.metric import Metric, Observed
+from stream_bayes.metrics.priors import (
+    Amount,
+    InverseGammaPrior,
+    NormalInverseGammaPrior,
+    NormalPrior,
+    Positive,
+)
+from stream_bayes.models import KnownMean, KnownSigma, Measurements
+from stream_bayes.settings import EventNames
+
+
+class _OfValues(Metric, ABC):
+    statistics = ("n", "sample_mean", "sum_squares")
+
+    unit: Literal["event"] = "event"
+    values: EventNames
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        return self.values
+
+    @property
+    def quantity(self) -> str:
+        return f"the mean value of {' + '.join(self.values)}"
+
+    def needs(self) -> dict[str, tuple[str, ...]]:
+        return {"value": self.values}
+
+    def observe(self, arms: Arms) -> Observed:
+        return Observed(dict(zip(self.statistics, arms.moments(self.values), strict=True)))
+
+
+class NormalMean(_OfValues):
+    model: Literal["normal"] = "normal"
+    sigma: Positive
+    prior: Annotated[AnyPrior, any_prior(NormalPrior)] = NormalPrior()
+
+    def likelihood(self, *statistics: Any) -> KnownSigma:
+        return KnownSigma(*statistics, sigma=self.sigma)
+
+
+class NormalVariance(_OfValues):
+    model: Literal["inverse-gamma"] = "inverse-gamma"
+    mean: Amount
+    prior: Annotated[AnyPrior, any_prior(InverseGammaPrior)] = InverseGammaPrior(shape=0, scale=0)
+
+    @property
+    def quantity(self) -> str:
+        return f"the variance of {' + '.join(self.values)} about {self.mean:g}"
+
+    def likelihood(self, *statistics: Any) -> KnownMean:
+        return KnownMean(*statistics, mean=self.mean)
+
+
+class NormalBoth(_OfValues):
+    model: Literal["normal-inverse-gamma"] = "normal-inverse-gamma"
+    prior: Annotated[AnyPrior, any_prior(NormalInverseGammaPrior)] = NormalInverseGammaPrior()
+
+    def likelihood(self, *statistics: Any) -> Measurements:
+        return Measurements(*statistics)

@@ -1,0 +1,58 @@
+"""The mean value of a trial, when most trials bring nothing."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from stream_bayes.metrics.arms import Arms
+from stream_bayes.metrics.free_priors import AnyPrior, any_prior
+from stream_bayes.metrics.metric import Metric, Observed, check_one_name_each
+from stream_bayes.metrics.priors import GammaPrior
+from stream_bayes.models.distribution import ratio
+from stream_bayes.models.revenue import Revenue, trial_squares
+from stream_bayes.settings import EventNames
+
+
+class RevenuePerTrial(Metric):
+    statistics = ("trials", "total", "sum_squares", "least")
+
+    model: Literal["revenue"] = "revenue"
+    trials: EventNames = ("impression",)
+    values: EventNames
+    prior: Annotated[AnyPrior, any_prior(GammaPrior)] = GammaPrior(shape=0, rate=0)
+
+    @model_validator(mode="after")
+    def _one_name_for_users(self) -> Self:
+        check_one_name_each(self, self.trials, self.values)
+        return self
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        return self.trials + self.values
+
+    @property
+    def quantity(self) -> str:
+        return f"the value of {' + '.join(self.values)} per {' + '.join(self.trials)}"
+
+    def needs(self) -> dict[str, tuple[str, ...]]:
+        return {"value": self.values, "user": self.events if self.unit == "user" else ()}
+
+    def observe(self, arms: Arms) -> Observed:
+        if self.unit == "user":
+            trials, n = arms.users(self.trials), arms.users(self.values)
+            count, mean, squares = arms.moments(self.values, "user_")
+            total = arms.sum("user_total", self.values)
+            # From the spread of single values to that of users' totals.
+            squares += arms.either("cross", self.values) + total * mean * ratio(n - count, n, 0)
+        else:
+            trials, total = arms.sum("count", self.trials), arms.sum("total", self.values)
+            n, _, squares = arms.moments(self.values)
+        squares = trial_squares(trials, n, total, np.maximum(squares, 0))
+        fields = {"trials": trials, "n": n, "total": total, "sum_squares": squares}
+        fields["least"] = arms.least("least", self.values)
+        return Observed(fields, {"no_values": total == 0})
+
+    def likelihood(self, *statistics: Any) -> Revenue:
+        trials, total, sum_squares, least = statistics
+        return Revenue(trials, total, sum_squares, np.less(least, 0))

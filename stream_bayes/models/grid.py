@@ -1,0 +1,238 @@
+"""A posterior with any prior, by numerical integration.
+
+The grid zooms in on where the log density is within `_DEPTH` of its peak, and there integrates
+with Gauss-Legendre panels. The landmarks of prior and likelihood are always among the panels'
+edges, so neither a narrow spike nor a corner is missed. Arrays are points by campaigns.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial.legendre import Legendre, leggauss
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from stream_bayes.models.axis import Axis
+from stream_bayes.models.distribution import Distribution, Floats, Mask, floats
+from stream_bayes.models.likelihood import Likelihood
+from stream_bayes.models.shapes import Shape
+
+_DEPTH, _CELLS, _MOST_ZOOMS, _ORDER = 40, 24, 40, 8
+_ROOTS, _WEIGHTS = leggauss(_ORDER)
+_NODES, _SHARES = (_ROOTS + 1) / 2, _WEIGHTS / 2
+# These give a panel's last four Legendre coefficients.
+_TERMS = [(2 * k + 1) * _SHARES * Legendre.basis(k)(_ROOTS) for k in range(_ORDER - 4, _ORDER)]
+_NEGLIGIBLE, _TOLERANCE = 1e-8, 1e-6
+_quietly = np.errstate(all="ignore")
+
+
+@dataclass(frozen=True)
+class GridSpec:
+    range: tuple[float, float] = (-np.inf, np.inf)
+    """The prior is taken to be zero outside it."""
+    points: int | None = None
+    """How many to integrate over, in place of as many as are needed."""
+
+
+class Grid(Distribution):
+    @_quietly
+    def __init__(self, prior: Shape, data: Likelihood, spec: GridSpec) -> None:
+        self._prior, self._data, self._spec = prior, data, spec
+        lows, highs = zip(prior.support, data.domain, spec.range, strict=True)
+        self.support = max(lows), min(highs)
+        if not self.support[0] < self.support[1]:
+            raise ValueError(f"{prior} is zero wherever the parameter can be")
+        marks = self._lay_axis()
+        ends = self._zoom(marks)
+        if spec.points:
+            self._integrate(np.linspace(*ends, max(spec.points // _ORDER, 1) + 1))
+            return
+        self._integrate(edges := _points(*ends, marks))
+        if (self._error > _TOLERANCE / 10).any():
+            self._integrate(np.sort(np.concatenate([edges, (edges[1:] + edges[:-1]) / 2]), axis=0))
+
+    def _integrate(self, edges: Floats) -> None:
+        self._edges = edges
+        widths = np.diff(self._edges, axis=0)
+        self._t = self._edges[:-1] + widths * _NODES[:, None, None]
+        logs = self._log(self._t)
+        self._log_total = logs.max(axis=(0, 1))
+        heights = np.exp(logs - self._log_total) * widths
+        total = np.tensordot(_SHARES, heights, 1).sum(axis=0)
+        self._log_total += np.log(total)
+        self._masses = heights * (_SHARES[:, None, None] / total)
+        self._error = _integration_error(heights) / total
+        self._below = np.cumulative_sum(self._masses.sum(axis=0), axis=0, include_initial=True)
+
+    @_quietly
+    def inexact(self) -> Mask:
+        """Where a summary may be off by more than a millionth."""
+        doubtful = self._error > _TOLERANCE
+        for side, end in enumerate(self.support):
+            # A float cannot come closer to the end, so the prior is taken as constant from here.
+            nearest = np.nextafter(end, self.support[1 - side]) if end else 1e-300
+            if np.isfinite(end) and self._varies(nearest, end + 1000 * (nearest - end)):
+                beyond = self.above(nearest)
+                doubtful |= (beyond if side else 1 - beyond) > _NEGLIGIBLE
+        # SciPy computes some log densities from the density, which underflows.
+        prior = self._prior.log_density(self._inside(self._axis.values(self._edges)[0]))
+        doubtful |= np.isneginf(prior).any(axis=0) & (prior.max(axis=0) < -600)
+        if self._spec.range != GridSpec().range:
+            whole = Grid(self._prior, self._data, GridSpec())
+            doubtful |= whole.above(self.support[0]) - whole.above(self.support[1]) < 1 - _TOLERANCE
+        return np.asarray(doubtful)
+
+    def mean(self) -> Floats:
+        return self._moments[0]
+
+    def sd(self) -> Floats:
+        return self._moments[1]
+
+    @_quietly
+    def mode(self) -> Floats:
+        t = np.concatenate([self._t.transpose(1, 0, 2).reshape(-1, self._t.shape[2]), self._edges])
+        t = np.sort(t, axis=0)
+        # Some of the first points all but coincide, so the bracket must reach clearly lower ones.
+        for margin in [1e-4] + [0] * 9:
+            heights = self._log(t, per_unit_x=True)
+            best, lower = _row(t, heights.argmax(axis=0)), heights < heights.max(axis=0) - margin
+            low = np.where(lower & (t < best), t, t[0]).max(axis=0)
+            t = np.linspace(low, np.where(lower & (t > best), t, t[-1]).min(axis=0), 11)
+        peak = heights.max(axis=0) - 1e-9
+        bottom, top = (
+            self._log(np.full_like(peak, limit), per_unit_x=True) >= peak
+            for limit in self._axis.limits
+        )
+        undefined = (bottom & top) | np.isnan(self._log_total)
+        return np.select([undefined, bottom, top], [np.nan, *self.support], self._x(best))
+
+    @_quietly
+    def quantile(self, probability: ArrayLike) -> Floats:
+        p = floats(probability)
+        panel = (self._below[1:-1] < p).sum(axis=0)
+        start, high, before = (
+            _row(self._edges, panel),
+            _row(self._edges, panel + 1),
+            _row(self._below, panel),
+        )
+        mass = _row(self._below, panel + 1) - before
+        low, t = start, start + (high - start) * np.clip((p - before) / mass, 0, 1)
+        # Newton's method, which bisects when it would leave the bracket.
+        for _ in range(60):
+            excess = before + self._mass(start, t) - p
+            if not (moving := np.abs(excess) > 1e-11 * mass + 1e-15 * p).any():
+                break
+            low, high = np.where(excess < 0, t, low), np.where(excess < 0, high, t)
+            better = t - excess / np.exp(self._log(t) - self._log_total)
+            if not (moving := moving & (np.abs(better - t) > 1e-15 * np.abs(t))).any():
+                break
+            better = np.where((low < better) & (better < high), better, (low + high) / 2)
+            t = np.where(moving, better, t)
+        return self._x(t)
+
+    @_quietly
+    def above(self, x: ArrayLike) -> Floats:
+        t = np.clip(self._axis.coordinates(floats(x)), self._edges[0], self._edges[-1])
+        panel = (self._edges[1:-1] <= t).sum(axis=0)
+        below = _row(self._below, panel) + self._mass(_row(self._edges, panel), t)
+        return np.clip(1 - below, 0, 1)
+
+    @_quietly
+    def log_density(self, x: ArrayLike) -> Floats:
+        at = floats(x)
+        logs = self._log(self._axis.coordinates(at), per_unit_x=True) - self._log_total
+        return np.where((self.support[0] <= at) & (at <= self.support[1]), logs, -np.inf)
+
+    def __str__(self) -> str:
+        return str(self._prior)
+
+    def _first_split(self, level: float, count: int) -> Floats:
+        """With several modes, several intervals have equal density at their ends."""
+        splits = np.linspace(-6, 6, 7)
+        tails = (1 - level) * expit(splits)
+        widths = [self.quantile(tail + level) - self.quantile(tail) for tail in tails]
+        return floats(splits[np.argmin(widths, axis=0)])
+
+    def _lay_axis(self) -> Floats:
+        """Returns the landmarks' coordinates."""
+        own, theirs = self._data.landmarks(), self._prior.landmarks
+        theirs = theirs[np.isfinite(theirs)]
+        middle = len(own) // 2
+        width = own[middle + 2] - own[middle]
+        centre = np.where(width > 0, own[middle], np.median(theirs))
+        width = np.where(width > 0, width, np.ptp(np.percentile(theirs, [40, 60])))
+        self._axis = Axis(*self.support, centre, width)
+        marks = np.concatenate([own, np.broadcast_to(theirs[:, None], (len(theirs), len(width)))])
+        return np.nan_to_num(self._axis.coordinates(marks))
+
+    def _zoom(self, marks: Floats) -> tuple[Floats, Floats]:
+        low, high = (np.full(marks.shape[1], limit) for limit in self._axis.limits)
+        going = np.ones(len(low), dtype=bool)
+        for _ in range(_MOST_ZOOMS):
+            t = _points(low, high, marks)
+            logs = self._log(t)
+            held = logs >= logs.max(axis=0) - _DEPTH
+            first, last = np.where(held, t, high).min(axis=0), np.where(held, t, low).max(axis=0)
+            inner = np.where(t < first, t, low).max(axis=0), np.where(t > last, t, high).min(axis=0)
+            shrunk = inner[1] - inner[0] < 0.7 * (high - low)
+            low, high = np.where(going, inner, (low, high))
+            if not (going := going & shrunk).any():
+                break
+        return low, high
+
+    def _log(self, t: Floats, *, per_unit_x: bool = False) -> Floats:
+        """The log of prior times likelihood."""
+        x, rest, slope = self._axis.values(t)
+        prior = self._prior.log_density(self._inside(x))
+        logs = np.where(np.isnan(prior), -np.inf, prior) + self._data.log_kernel(x, rest)
+        return logs if per_unit_x else logs + slope
+
+    def _mass(self, start: Floats, end: Floats) -> Floats:
+        logs = self._log(start + (end - start) * _NODES[:, None])
+        return floats(_SHARES @ np.exp(logs - self._log_total) * (end - start))
+
+    @cached_property
+    @_quietly
+    def _moments(self) -> tuple[Floats, Floats]:
+        x, rest, _ = self._axis.values(self._t)
+        centre = (self._masses * x).sum(axis=(0, 1))
+        # Near 1, only the complement still has the digits in which the spread lies.
+        near_one = (self.support[1] == 1) & (centre > 0.5)
+        gaps = np.where(near_one, 1 - centre - rest, x - centre)
+        shift = (self._masses * gaps).sum(axis=(0, 1))
+        outermost = (self._t <= self._t[:, -1].min(axis=0)) & (self._t >= self._t[:, 0].max(axis=0))
+        tails = self._masses * ~outermost
+        sums = []
+        for terms in (np.abs(gaps), (gaps - shift) ** 2):
+            whole = (self._masses * terms).sum(axis=(0, 1))
+            # If the far tails still add to a moment, it is infinite.
+            converges = (tails * terms).sum(axis=(0, 1)) <= 1e-4 * whole
+            sums.append(np.where(converges | bool(self._spec.points), whole, np.nan))
+        return np.where(np.isnan(sums[0]), np.nan, centre + shift), np.sqrt(sums[1])
+
+    def _x(self, t: Floats) -> Floats:
+        return np.where(np.isnan(self._log_total), np.nan, self._axis.values(t)[0])
+
+    def _inside(self, x: Floats) -> Floats:
+        low, high = self.support
+        return np.clip(x, np.nextafter(low, high), np.nextafter(high, low))
+
+    def _varies(self, one: float, other: float) -> bool:
+        return bool(np.abs(np.diff(self._prior.log_density(floats([one, other])))) > 1e-6)
+
+
+def _integration_error(heights: Floats) -> Floats:
+    """The rule is exact to twice its order, where the coefficients will have fallen further."""
+    terms = np.abs(np.tensordot(np.array(_TERMS), heights, 1))
+    earlier, last = terms[:2].sum(axis=0), terms[2:].sum(axis=0)
+    return floats((last * np.fmin(last / earlier, 1) ** 4).sum(axis=0))
+
+
+def _points(low: Floats, high: Floats, marks: Floats) -> Floats:
+    even = np.linspace(low, high, _CELLS + 1)
+    return np.sort(np.concatenate([even, np.clip(marks, low, high)]), axis=0)
+
+
+def _row(table: Floats, rows: np.ndarray) -> Floats:
+    return floats(np.take_along_axis(table, rows[None], axis=0)[0])

@@ -1,0 +1,158 @@
+"""Likelihoods of normal measurements, given their number, mean and centred sum of squares."""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import gammaln
+
+from stream_bayes.models.distribution import (
+    Distribution,
+    Floats,
+    floats,
+    not_negative,
+    ratio,
+    scipy_stats,
+    times_log_ratio,
+)
+from stream_bayes.models.inverse_gamma import InverseGamma
+from stream_bayes.models.likelihood import STEPS, Conjugate, Likelihood, moments
+from stream_bayes.models.normal import Normal, NormalInverseGamma
+
+
+class _Sample(Likelihood):
+    def __init__(self, n: ArrayLike, sample_mean: ArrayLike, sum_squares: ArrayLike) -> None:
+        self.n, self.sample_mean = not_negative("n", n), floats(sample_mean)
+        self.sum_squares = not_negative("sum_squares", sum_squares)
+
+    @classmethod
+    def of(cls, values: Iterable[float], **known: float) -> Self:
+        return cls(*moments(values), **known)
+
+    def __add__(self, other: Self) -> Self:
+        both, gap = copy(self), other.sample_mean - self.sample_mean
+        both.n = self.n + other.n
+        share = ratio(other.n, both.n, 0)
+        both.sample_mean = self.sample_mean + gap * share
+        both.sum_squares = self.sum_squares + other.sum_squares + gap**2 * self.n * share
+        return both
+
+
+class KnownSigma(_Sample):
+    """For the mean. Precisions add, and the means are weighted by them."""
+
+    def __init__(
+        self, n: ArrayLike, sample_mean: ArrayLike, sum_squares: ArrayLike = 0, *, sigma: float
+    ) -> None:
+        super().__init__(n, sample_mean, sum_squares)
+        if not sigma > 0:
+            raise ValueError(f"sigma is {sigma}; it must be above zero")
+        self.sigma = sigma
+
+    def conjugate(self, prior: object) -> Conjugate | None:
+        if not isinstance(prior, Normal):
+            return None
+        strength = (self.sigma / prior.scale) ** 2
+        pull = ratio(strength, strength + self.n)
+        mean = self.sample_mean + (prior.location - self.sample_mean) * pull
+        sd = ratio(self.sigma, np.sqrt(strength + self.n))
+        return Conjugate(Normal(mean, sd), strength > self.n)
+
+    def log_kernel(self, x: Floats, rest: Floats) -> Floats:
+        return -self.n / 2 * ((x - self.sample_mean) / self.sigma) ** 2
+
+    def log_constant(self) -> Floats:
+        variance = self.sigma**2
+        return floats(-(self.n * np.log(2 * np.pi * variance) + self.sum_squares / variance) / 2)
+
+    def landmarks(self) -> Floats:
+        return floats(self.sample_mean + STEPS * ratio(self.sigma, np.sqrt(self.n)))
+
+    def future(self, x: Floats, size: float, posterior: Distribution) -> Any:
+        return scipy_stats().norm(x, self.sigma / np.sqrt(size))
+
+
+class KnownMean(_Sample):
+    """For the variance. It adds n / 2 to the shape, and half the squared errors to the scale."""
+
+    domain = InverseGamma.support
+
+    def __init__(
+        self, n: ArrayLike, sample_mean: ArrayLike, sum_squares: ArrayLike, *, mean: float
+    ) -> None:
+        super().__init__(n, sample_mean, sum_squares)
+        self.mean = mean
+
+    @property
+    def _errors(self) -> Floats:
+        return self.sum_squares + self.n * (self.sample_mean - self.mean) ** 2
+
+    @property
+    def _centre(self) -> Floats:
+        return np.where(self._errors > 0, ratio(self._errors, self.n), 1)
+
+    def conjugate(self, prior: object) -> Conjugate | None:
+        if not isinstance(prior, InverseGamma):
+            return None
+        posterior = InverseGamma(prior.shape + self.n / 2, prior.scale + self._errors / 2)
+        return Conjugate(posterior, prior.shape > self.n / 2)
+
+    def log_kernel(self, x: Floats, rest: Floats) -> Floats:
+        centre = self._centre
+        spread = times_log_ratio(-self.n / 2, x, centre, x - centre)
+        return spread + self._errors / centre / 2 * ((x - centre) / x)
+
+    def log_constant(self) -> Floats:
+        return -(self.n * np.log(2 * np.pi * self._centre) + self._errors / self._centre) / 2
+
+    def landmarks(self) -> Floats:
+        return floats(self._centre * np.exp(STEPS * np.sqrt(ratio(2, self.n))))
+
+    def future(self, x: Floats, size: float, posterior: Distribution) -> Any:
+        return scipy_stats().norm(self.mean, np.sqrt(x / size))
+
+
+class Measurements(_Sample):
+    """For the mean, with the variance unknown too.
+
+    Beside a prior on the mean alone, the variance has the reference prior and is integrated out.
+    """
+
+    def conjugate(self, prior: object) -> Conjugate | None:
+        if not isinstance(prior, NormalInverseGamma):
+            return None
+        return Conjugate(self._updated(prior), prior.strength > self.n)
+
+    def log_kernel(self, x: Floats, rest: Floats) -> Floats:
+        gain = ratio(self.n, self.sum_squares)
+        return np.where(self.n > 0, -self.n / 2 * np.log1p(gain * (x - self.sample_mean) ** 2), 0)
+
+    def log_evidence(self, prior: Distribution, posterior: Distribution) -> Floats:
+        if not isinstance(prior, NormalInverseGamma) or np.isnan(prior.mode()).all():
+            return floats(np.nan)
+        before, after = (
+            gammaln(each.shape) - each.shape * np.log(each.scale) - np.log(each.strength) / 2
+            for each in (prior, self._updated(prior))
+        )
+        return floats(after - before - self.n / 2 * np.log(2 * np.pi))
+
+    def landmarks(self) -> Floats:
+        return floats(self.sample_mean + STEPS * ratio(np.sqrt(self.sum_squares), self.n))
+
+    def future(self, x: Floats, size: float, posterior: Distribution) -> Any:
+        joint = posterior
+        if not isinstance(joint, NormalInverseGamma):
+            joint = self._updated(NormalInverseGamma())
+        # Given the mean, the variance is again inverse-Gamma.
+        shape = joint.shape + 0.5
+        scale = joint.scale + joint.strength * (x - joint.location) ** 2 / 2
+        return scipy_stats().t(2 * shape, x, np.sqrt(scale / shape / size))
+
+    def _updated(self, prior: NormalInverseGamma) -> NormalInverseGamma:
+        strength, gap = prior.strength + self.n, prior.location - self.sample_mean
+        pull = ratio(prior.strength, strength, 0)
+        scale = prior.scale + (self.sum_squares + self.n * pull * gap**2) / 2
+        shape = prior.shape + self.n / 2
+        return NormalInverseGamma(self.sample_mean + gap * pull, strength, shape, scale)

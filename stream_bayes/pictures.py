@@ -1,0 +1,117 @@
+"""Drawing beliefs. It needs Matplotlib, which the extra `plot` installs."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from stream_bayes.models import Belief
+from stream_bayes.models.distribution import Floats
+
+# Okabe and Ito's colours, which most colour-blind readers can tell apart. Dashes differ as well.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("-", "--", "-.", ":")
+_POINTS = 400
+# Prior and likelihood are brought into view unless that would make a spike of the posterior.
+_WIDEST_VIEW = 8
+
+
+class Curve(NamedTuple):
+    label: str
+    belief: Belief
+    interval: tuple[float, float] | None
+
+
+def draw(path: Path, curves: Sequence[Curve], title: str, quantity: str, level: float) -> None:
+    """One curve is drawn with its prior and likelihood; several, over each other."""
+    curves = [curve for curve in curves if curve.interval]
+    if not curves:
+        raise ValueError("there is too little data for a posterior, so nothing to draw")
+    # A campaign's name may hold dollar signs.
+    with rc_context({"text.parse_math": False, "svg.fonttype": "none"}), np.errstate(all="ignore"):
+        figure = Figure(figsize=(8, 4.8), dpi=150, layout="constrained")
+        axes = figure.subplots()
+        view, alone = _view([curve.belief for curve in curves]), len(curves) == 1
+        styles = zip(curves, cycle(_COLOURS), cycle(_DASHES))
+        tops = [_posterior(axes, view, *style, alone=alone) for style in styles]
+        if alone:
+            tops += _ingredients(axes, view, curves[0].belief, tops[0])
+        axes.set(xlim=view, ylim=(0, 1.08 * max(tops)), xlabel=quantity, ylabel="density")
+        axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-6, 12))
+        axes.locator_params(axis="x", nbins=6)
+        axes.set_title(title, loc="left")
+        axes.spines[["top", "right"]].set_visible(False)
+        lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
+        key = f"Shaded: {level * 100:g}% interval" + "    ● mean    ▲ MAP" * (not alone)
+        figure.legend(
+            handles=lines,
+            loc="outside lower center",
+            ncols=2,
+            frameon=False,
+            title=key,
+        )
+        figure.savefig(path)
+
+
+def _posterior(
+    axes: Axes, view: tuple[float, float], curve: Curve, colour: str, dashes: str, *, alone: bool
+) -> float:
+    """Returns the height that it needs."""
+    belief, (low, high) = curve.belief, curve.interval or view
+    own = np.linspace(*_mass(belief), _POINTS)
+    x = np.unique(np.concatenate([np.linspace(*view, _POINTS), own, [low, high]]))
+    y = belief.density(x)
+    digits = int(np.clip(np.log10(max(abs(low), abs(high)) / (high - low)) + 3, 3, 15))
+    label = f"{curve.label}: {low:.{digits}g} to {high:.{digits}g}"
+    axes.plot(x, y, color=colour, linestyle=dashes, linewidth=2, label=label)
+    axes.fill_between(x, y, where=(low <= x) & (x <= high), color=colour, alpha=0.15, linewidth=0)
+    # A density may be infinite at an edge.
+    top = float(y[np.isfinite(y) & (x > view[0] + (own[-1] - own[0]) / 100) & (x < view[1])].max())
+    for name, value, marker in (("mean", belief.mean, "o"), ("MAP", belief.mode, "^")):
+        if value is not None:
+            height = min(belief.density(value) or top, 1.05 * top)
+            (mark,) = axes.plot(
+                value, height, marker, color=colour, mec="white", ms=9, clip_on=False
+            )
+            if alone:
+                mark.set_label(f"{name} {value:.{digits}g}")
+    return top
+
+
+def _ingredients(axes: Axes, view: tuple[float, float], belief: Belief, top: float) -> list[float]:
+    x = np.linspace(*view, 4 * _POINTS)[1:-1]
+    prior = np.exp(belief.prior.log_density(x))
+    if np.isfinite(prior).any():
+        axes.plot(x, prior, "--", color="#555555", label=f"prior: {str(belief.prior)[:44]}")
+    logs = belief.inputs.data.log_kernel(x, 1 - x)
+    likelihood = np.exp(logs - np.nanmax(logs))
+    # With the area of a density, as far as it is in view, but no taller than the posterior.
+    likelihood *= min(1 / np.trapezoid(likelihood, x), top)
+    axes.plot(x, likelihood, ":", color=_COLOURS[1], linewidth=2, label="likelihood (scaled)")
+    return [min(float(np.nan_to_num(prior).max()), 1.5 * top)]
+
+
+def _view(beliefs: list[Belief]) -> tuple[float, float]:
+    ends: Floats = np.array([_mass(belief) for belief in beliefs])
+    low, high = ends.min(), ends.max()
+    if len(beliefs) == 1:
+        marks = beliefs[0].inputs.data.landmarks()[:, 0]
+        likely = marks[len(marks) // 2 - 4], marks[len(marks) // 2 + 3]
+        for one, other in (likely, np.ravel(beliefs[0].prior.interval(0.95))):
+            if max(high, other) - min(low, one) <= _WIDEST_VIEW * np.ptp(ends):
+                low, high = min(low, one), max(high, other)
+    least, most = beliefs[0].inputs.data.domain
+    margin = (high - low) / 20
+    return max(low - margin, least), min(high + margin, most)
+
+
+def _mass(belief: Belief) -> tuple[float, float]:
+    """Nearly all of it, unless its tails are so long that the rest would be a spike."""
+    far, near = (np.ravel(belief.distribution.interval(level)) for level in (0.999, 0.9))
+    width = near[1] - near[0]
+    return max(far[0], near[0] - 1.5 * width), min(far[1], near[1] + 1.5 * width)
