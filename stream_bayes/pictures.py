@@ -32,6 +32,10 @@ def draw(path: Path, curves: Sequence[Curve], title: str, quantity: str, level: 
     curves = [curve for curve in curves if curve.interval]
     if not curves:
         raise ValueError("there is too little data for a posterior, so nothing to draw")
+    if not all(
+        np.ptp(_mass(curve.belief)) > 1e-200 and np.ptp(curve.interval or 0) for curve in curves
+    ):
+        raise ValueError("the posterior is too narrow to draw")
     # A campaign's name may hold dollar signs.
     with rc_context({"text.parse_math": False, "svg.fonttype": "none"}), np.errstate(all="ignore"):
         figure = Figure(figsize=(8, 4.8), dpi=150, layout="constrained")
@@ -73,7 +77,7 @@ def _posterior(
     # A density may be infinite at an edge.
     top = float(y[np.isfinite(y) & (x > view[0] + (own[-1] - own[0]) / 100) & (x < view[1])].max())
     for name, value, marker in (("mean", belief.mean, "o"), ("MAP", belief.mode, "^")):
-        if value is not None:
+        if value is not None and view[0] <= value <= view[1]:
             height = min(belief.density(value) or top, 1.05 * top)
             (mark,) = axes.plot(
                 value, height, marker, color=colour, mec="white", ms=9, clip_on=False
@@ -88,8 +92,8 @@ def _ingredients(axes: Axes, view: tuple[float, float], belief: Belief, top: flo
     prior = np.exp(belief.prior.log_density(x))
     if np.isfinite(prior).any():
         axes.plot(x, prior, "--", color="#555555", label=f"prior: {str(belief.prior)[:44]}")
-    logs = belief.inputs.data.log_kernel(x, 1 - x)
-    likelihood = np.exp(logs - np.nanmax(logs))
+    logs = np.nan_to_num(belief.inputs.data.log_kernel(x, 1 - x), nan=-np.inf)
+    likelihood = np.exp(logs - logs.max())
     # With the area of a density, as far as it is in view, but no taller than the posterior.
     likelihood *= min(1 / np.trapezoid(likelihood, x), top)
     axes.plot(x, likelihood, ":", color=_COLOURS[1], linewidth=2, label="likelihood (scaled)")

@@ -75,7 +75,7 @@ def revenue(random):
 
 def revenue_of(owner, orders, trials):
     n, total, squares = (np.bincount(owner, orders**power) for power in range(3))
-    return Revenue(trials, total, trial_squares(trials, n, total, squares - total**2 / n))
+    return Revenue(trials, total, trial_squares(trials, n, total, squares - total**2 / n), n)
 
 
 def grid(random):

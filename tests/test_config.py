@@ -60,6 +60,11 @@ def test_an_example_loads_and_means_the_same_once_stored(path):
             "metrics.ctr.prior.mixture.0.prior.wieght is not a known key.",
         ),
         ("metrics.ctr = { prior = 'none', grid = {} }", "metrics.ctr: Beta(0, 0) is not a proper"),
+        ("metrics.ctr.prior = { distribution = 'ksone', n = 9 }", "metrics.ctr: ksone is too slow"),
+        (
+            "metrics.m = { model = 'normal-inverse-gamma', values = 'v', grid = {} }",
+            "metrics.m: a prior on both mean and variance cannot go through a grid",
+        ),
         ("metrics.m = { model = 'normal', values = 'v' }", "metrics.m.sigma is required."),
         ("metrics.ctr = 1", "metrics.ctr is 1; it must be a table"),
         ("worker.lease = 3", "worker.lease is 3; it must be a duration above zero"),

@@ -184,3 +184,30 @@ def test_many_campaigns_each_get_their_own_grid(fake):
     count(fake, events, metric(grid={}), "lines")
     means = {int(each.campaign): each.mean for each in Client(fake).posteriors("m")}
     assert means == pytest.approx({n: (n + 1) / (n + 101) for n in range(450)}, rel=1e-8)
+
+
+@pytest.mark.parametrize("points", [None, 2000])
+@pytest.mark.parametrize("shape", [0.1, 0.4, 1.6, 2, 3, 6])
+def test_a_long_tail_gives_the_right_sd_or_none_or_a_flag(shape, points):
+    closed = Belief(InverseGamma(shape, 1), KnownMean.of([1], mean=0))
+    grid = Belief(*closed.inputs[:2], grid=GridSpec(points=points))
+    assert grid.sd is None or closed.sd is not None
+    assert (shape < 3) == ("grid_inexact" in grid.flags)
+    assert shape < 3 or grid.sd == pytest.approx(closed.sd, rel=1e-6)
+
+
+def test_a_light_pole_at_an_edge_does_not_stretch_the_shortest_interval():
+    belief = Belief(Mixture([(0.01, Beta(0.5, 0.5)), (0.99, Beta(500, 500))]), Binomial(0, 1))
+    assert belief.mode == 0
+    low, high = belief.hdi()
+    assert high - low <= np.ptp(belief.interval())
+    assert belief.probability_above(low) - belief.probability_above(high) == pytest.approx(0.95)
+
+
+def test_a_shifted_prior_with_poles_has_a_posterior():
+    belief = Belief(stats.beta(0.8, 0.8, loc=-1, scale=2), KnownSigma.of([0], sigma=1))
+    assert (belief.mean, belief.probability_above(0)) == pytest.approx((0, 0.5), abs=1e-9)
+
+
+def test_data_that_have_overwhelmed_a_prior_are_not_flagged():
+    assert Belief(stats.lognorm(s=0.5, scale=0.01), Binomial(5000, 10_000)).flags == []

@@ -141,3 +141,8 @@ def test_analyze_learns_too_and_shows_the_prior(cli, tmp_path):
     first = cli(*arguments, "--json").json[0]
     assert [first["prior_alpha"], first["prior_beta"]] == best_beta(FLEET)
     assert f"(now alpha {first['prior_alpha']:.4g}, beta" in cli(*arguments).out
+
+
+def test_all_or_nothing_campaigns_do_not_become_certain(fake):
+    count(fake, rates([(0, 100)] * 4 + [(2, 2)]), LEARNED)
+    assert read_hash(fake, "m:c0")["ci_high"] > 0.005

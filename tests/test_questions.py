@@ -112,9 +112,8 @@ def test_predicted_revenue_has_the_noise_of_the_rate_and_of_the_orders(beliefs, 
     future = belief.predict(10_000)
     assert future.mean == pytest.approx(10_000 * belief.mean)
     # Ten times the trials that were seen have ten times the variance of their total.
-    variance = belief.sum_squares
-    if name == "revenue":
-        variance *= (1 + 5 * (VALUES**2).sum() / TOTAL**2) * belief.mean / (TOTAL / 1000)
+    allowance = (1 + 5 * (VALUES**2).sum() / TOTAL**2) * belief.mean / (TOTAL / 1000)
+    variance = belief.sum_squares * (allowance if name == "revenue" else 1 + 5 / 7)
     expected = ((10_000 * belief.sd) ** 2 + 10 * variance) ** 0.5
     assert future.sample(50_000, seed=1).std() == pytest.approx(expected, rel=0.02)
 
@@ -245,3 +244,8 @@ def test_overlaid_pictures(cli, counted, tmp_path, arguments, labels):
         cli("plot", *arguments, output=tmp_path / name, redis=counted)
     assert [label for label in labels if label not in texts_in(tmp_path / "a.svg")] == []
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_posterior_too_narrow_to_draw_is_one_line(cli, real, url, tmp_path):
+    count(real, [event("c", "impression")], metric(prior={"alpha": 1e-5, "beta": 1}))
+    assert "too narrow" in cli("plot", "c", output=tmp_path / "a.png", redis=url, status=1).err

@@ -69,7 +69,8 @@ def test_a_measurement_needs_a_value_and_may_be_negative(fake):
 
 def assert_describes(fields, trials):
     """The posterior has the mean of these trials' values, and the standard error of that mean."""
-    allowance = 1 + 5 * np.sum(np.square(trials)) / sum(trials) ** 2 * (fields["least"] >= 0)
+    orders = sum(trials) ** 2 / np.sum(np.square(trials)) if "shape" in fields else fields["n"]
+    allowance = 1 + 5 / orders
     expected = len(trials), np.mean(trials), (np.var(trials) * allowance / len(trials)) ** 0.5
     assert (fields["trials"], fields["mean"], fields["sd"]) == pytest.approx(expected)
 
@@ -116,3 +117,17 @@ def test_revenue_in_parts_is_revenue_in_one():
     parts = Belief(Gamma(2, 4)).update(Revenue.of([10], 300)).update(Revenue.of([30, 5], 700))
     whole = Belief(Gamma(2, 4), Revenue.of([10, 30, 5], 1000))
     assert (parts.mean, parts.sd) == pytest.approx((whole.mean, whole.sd))
+
+
+@pytest.mark.parametrize("prior", [Gamma(0, 0), Gamma(1, 10)], ids=str)
+@pytest.mark.parametrize("orders", [3, 20, 500])
+def test_a_negligible_refund_has_a_negligible_effect(prior, orders):
+    before, after = (Belief(prior, Revenue.of([50] * orders + x, 1000)) for x in ([], [-0.01]))
+    assert after.interval() == pytest.approx(before.interval(), rel=1e-3)
+
+
+def test_users_totals_whose_spread_is_lost_to_rounding_are_flagged(fake):
+    random = Random(0)
+    events = [event("c", "x", user=n % 100, value=5e8 + random.gauss(0, 1)) for n in range(200)]
+    count(fake, events, metric(model="revenue", trials="x", values="x", unit="user"), "lines")
+    assert "spread_inexact" in read_hash(fake, "m:c")["flags"]

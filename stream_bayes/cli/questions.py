@@ -62,8 +62,9 @@ class Questions:
             rows = [own | self._answers(posterior, posterior)]
             for text in self.priors:
                 rows.append(self._under(under_prior(posterior, text), posterior))
-        except ValueError as error:
-            raise InputError(f"{error}.") from None
+        except (ValueError, ConfigError) as error:
+            problem = f"metric {posterior.metric}: {str(error).rstrip('.')}"
+            raise InputError(f"{problem}{'.' * (problem[-1] != '?')} --metric picks one.") from None
         return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
     def _under(self, belief: "Belief", about: "Posterior") -> dict[str, Any]:

@@ -19,8 +19,10 @@ from stream_bayes.models.shapes import as_shape
 from stream_bayes.settings import Settings, suggest
 
 _Pair = Annotated[list[Amount], Field(min_length=2, max_length=2)]
-# SciPy computes these by numerical integration, which would take minutes for each campaign.
-_TOO_SLOW = {"levy_stable", "studentized_range", "kstwo"}
+# SciPy finds their densities or quantiles by series or integration, which would stall publishing.
+_TOO_SLOW = {"gausshyper", "genhyperbolic", "geninvgauss", "irwinhall", "ksone", "kstwo", "ncf"}
+_TOO_SLOW |= {"kstwobign", "levy_stable", "nct", "ncx2", "norminvgauss", "studentized_range"}
+_TOO_SLOW |= {"tukeylambda", "vonmises", "vonmises_line"}
 
 
 class Learned(Prior):
@@ -47,10 +49,12 @@ class NamedPrior(Prior):
         known = [
             name for name, each in vars(stats).items() if isinstance(each, stats.rv_continuous)
         ]
-        if self.distribution not in known or self.distribution in _TOO_SLOW:
+        if self.distribution in _TOO_SLOW:
+            raise ValueError(f"{self.distribution} is too slow to compute; give it as points")
+        if self.distribution not in known:
             advice = suggest(self.distribution, set(known) - _TOO_SLOW)
             raise ValueError(
-                f'"{self.distribution}" is not a continuous distribution of SciPy that can be used.'
+                f'"{self.distribution}" is not a continuous distribution of SciPy.'
                 f" {advice if advice.endswith('?') else 'Try lognorm, gamma or t.'}"
             )
         family = getattr(stats, self.distribution)

@@ -64,5 +64,9 @@ class NormalBoth(_OfValues):
     model: Literal["normal-inverse-gamma"] = "normal-inverse-gamma"
     prior: Annotated[AnyPrior, any_prior(NormalInverseGammaPrior)] = NormalInverseGammaPrior()
 
+    def observe(self, arms: Arms) -> Observed:
+        fields = super().observe(arms).fields
+        return Observed(fields, {"no_spread": fields["sum_squares"] == 0})
+
     def likelihood(self, *statistics: Any) -> Measurements:
         return Measurements(*statistics)

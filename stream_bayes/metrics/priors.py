@@ -58,9 +58,6 @@ class FamilyPrior(Prior):
         if given - ({"level"} if self.interval else set()) not in forms:
             raise ValueError(f"give {', or '.join(self.forms)}")
         if self.interval:
-            (low, high), (least, most) = self.interval, self.family.support
-            if not least < low < high < most:
-                raise ValueError(f"its interval must rise, and lie between {least:g} and {most:g}")
             self.built  # noqa: B018  (not every interval has a prior)
         return self
 

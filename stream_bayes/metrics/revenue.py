@@ -15,7 +15,7 @@ from stream_bayes.settings import EventNames
 
 
 class RevenuePerTrial(Metric):
-    statistics = ("trials", "total", "sum_squares", "least")
+    statistics = ("trials", "total", "sum_squares", "n", "least")
 
     model: Literal["revenue"] = "revenue"
     trials: EventNames = ("impression",)
@@ -44,15 +44,18 @@ class RevenuePerTrial(Metric):
             count, mean, squares = arms.moments(self.values, "user_")
             total = arms.sum("user_total", self.values)
             # From the spread of single values to that of users' totals.
-            squares += arms.either("cross", self.values) + total * mean * ratio(n - count, n, 0)
+            cross = arms.either("cross", self.values)
+            squares += cross + total * mean * ratio(n - count, n, 0)
         else:
             trials, total = arms.sum("count", self.trials), arms.sum("total", self.values)
-            n, _, squares = arms.moments(self.values)
+            (n, _, squares), cross = arms.moments(self.values), np.zeros(len(arms))
         squares = trial_squares(trials, n, total, np.maximum(squares, 0))
         fields = {"trials": trials, "n": n, "total": total, "sum_squares": squares}
         fields["least"] = arms.least("least", self.values)
-        return Observed(fields, {"no_values": total == 0})
+        flags = {"no_values": n == 0, "no_spread": (n > 0) & (squares == 0)}
+        flags["no_exposure"] = (n > 0) & (trials == 0)
+        # The cross terms are not centred, so they round at their own size.
+        return Observed(fields, flags | {"spread_inexact": squares < 1e-12 * np.abs(cross)})
 
     def likelihood(self, *statistics: Any) -> Revenue:
-        trials, total, sum_squares, least = statistics
-        return Revenue(trials, total, sum_squares, np.less(least, 0))
+        return Revenue(*statistics)

@@ -103,8 +103,8 @@ class Belief:
 
     def predict(self, size: float = 1) -> Prediction | None:
         """What `size` more trials, units of exposure or values will give."""
-        if not 0 < size < math.inf:
-            raise ValueError(f"the size of a prediction is {size}; it must be above zero")
+        if not 0 < size <= 1e15:
+            raise ValueError(f"the size of a prediction is {size}; it must be above 0, up to 1e15")
         if self.median is None:
             return None
         return Prediction(self.inputs.data, self.distribution, size)

@@ -9,6 +9,7 @@ from scipy.special import betainc, betaincinv, btdtrib
 from stream_bayes.models.distribution import (
     Family,
     Floats,
+    check_interval,
     floats,
     not_negative,
     proper,
@@ -34,6 +35,7 @@ class Beta(Family):
     @classmethod
     def between(cls, low: float, high: float, level: float = 0.9) -> Self:
         """The one with this equal-tailed interval."""
+        check_interval(low, high, level, cls.support)
         tail = (1 - level) / 2
         alpha = shape_where(lambda a: betainc(a, btdtrib(a, tail, low), high) - (1 - tail))
         return cls(alpha, btdtrib(alpha, tail, low))

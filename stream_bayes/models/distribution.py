@@ -20,6 +20,7 @@ class Distribution(ABC):
     """
 
     support: tuple[float, float] = (-np.inf, np.inf)
+    unimodal = True
 
     @property
     def parameters(self) -> dict[str, Floats]:
@@ -64,6 +65,7 @@ class Distribution(ABC):
         check_level(level)
         mode = self.mode()
         inner = (self.support[0] < mode) & (mode < self.support[1])
+        inner = inner if self.unimodal else np.isfinite(mode)
         # The log odds of the lower tail against the upper. The gap is nearly linear in them.
         split = np.where(inner, self._first_split(level, len(mode)), 0)
         low, high, gap = self._ends(level, split)
@@ -80,10 +82,11 @@ class Distribution(ABC):
             with np.errstate(all="ignore"):
                 secant = np.nan_to_num(step * next_gap / (gap - next_gap))
             step, gap = np.where(better, secant, moving * step / 4), np.where(better, next_gap, gap)
-        if (bottom := mode == self.support[0]).any():
-            low, high = np.where(bottom, mode, low), np.where(bottom, self.quantile(level), high)
-        if (top := mode == self.support[1]).any():
-            low, high = np.where(top, self.quantile(1 - level), low), np.where(top, mode, high)
+        for edge, probability in zip(self.support, (level, 1 - level), strict=True):
+            if (mode == edge).any():
+                ends = np.sort([np.full(len(mode), edge), self.quantile(probability)], axis=0)
+                shorter = (mode == edge) & (ends[1] - ends[0] <= (high - low) * (1 + _SETTLED))
+                low, high = np.where(shorter, ends, (low, high))
         return low, high
 
     def _first_split(self, level: float, count: int) -> Floats:
@@ -126,6 +129,12 @@ def scipy_stats() -> Any:
 def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level is {level}; it must lie between 0 and 1, such as 0.95")
+
+
+def check_interval(low: float, high: float, level: float, support: tuple[float, float]) -> None:
+    check_level(level)
+    if not support[0] < low < high < support[1]:
+        raise ValueError("its interval must rise, and lie between {:g} and {:g}".format(*support))
 
 
 def floats(values: ArrayLike) -> Floats:

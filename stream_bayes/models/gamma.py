@@ -9,6 +9,7 @@ from scipy.special import gammainc, gammaincinv
 from stream_bayes.models.distribution import (
     Family,
     Floats,
+    check_interval,
     floats,
     not_negative,
     proper,
@@ -34,6 +35,7 @@ class Gamma(Family):
     @classmethod
     def between(cls, low: float, high: float, level: float = 0.9) -> Self:
         """The one with this equal-tailed interval."""
+        check_interval(low, high, level, cls.support)
         tail = (1 - level) / 2
         shape = shape_where(
             lambda a: gammainc(a, float(gammaincinv(a, tail)) * high / low) - (1 - tail)

@@ -18,7 +18,7 @@ from stream_bayes.models.distribution import Distribution, Floats, Mask, floats
 from stream_bayes.models.likelihood import Likelihood
 from stream_bayes.models.shapes import Shape
 
-_DEPTH, _CELLS, _MOST_ZOOMS, _ORDER = 40, 24, 40, 8
+_DEPTH, _CELLS, _MOST_ZOOMS, _ORDER = 55, 28, 40, 8
 _ROOTS, _WEIGHTS = leggauss(_ORDER)
 _NODES, _SHARES = (_ROOTS + 1) / 2, _WEIGHTS / 2
 # These give a panel's last four Legendre coefficients.
@@ -36,6 +36,8 @@ class GridSpec:
 
 
 class Grid(Distribution):
+    unimodal = False
+
     @_quietly
     def __init__(self, prior: Shape, data: Likelihood, spec: GridSpec) -> None:
         self._prior, self._data, self._spec = prior, data, spec
@@ -58,6 +60,7 @@ class Grid(Distribution):
         self._t = self._edges[:-1] + widths * _NODES[:, None, None]
         logs = self._log(self._t)
         self._log_total = logs.max(axis=(0, 1))
+        self._faint = logs < self._log_total - _DEPTH + 5
         heights = np.exp(logs - self._log_total) * widths
         total = np.tensordot(_SHARES, heights, 1).sum(axis=0)
         self._log_total += np.log(total)
@@ -68,10 +71,10 @@ class Grid(Distribution):
     @_quietly
     def inexact(self) -> Mask:
         """Where a summary may be off by more than a millionth."""
-        doubtful = self._error > _TOLERANCE
+        doubtful = ~(self._error <= _TOLERANCE) | (self._moments[2] > _TOLERANCE / 10)
         for side, end in enumerate(self.support):
             # A float cannot come closer to the end, so the prior is taken as constant from here.
-            nearest = np.nextafter(end, self.support[1 - side]) if end else 1e-300
+            nearest = self._inside(floats(end)).item() if end else 1e-300
             if np.isfinite(end) and self._varies(nearest, end + 1000 * (nearest - end)):
                 beyond = self.above(nearest)
                 doubtful |= (beyond if side else 1 - beyond) > _NEGLIGIBLE
@@ -194,29 +197,34 @@ class Grid(Distribution):
 
     @cached_property
     @_quietly
-    def _moments(self) -> tuple[Floats, Floats]:
+    def _moments(self) -> tuple[Floats, Floats, Floats]:
+        """The mean, the sd, and the share of the variance that comes from the faintest points."""
         x, rest, _ = self._axis.values(self._t)
         centre = (self._masses * x).sum(axis=(0, 1))
         # Near 1, only the complement still has the digits in which the spread lies.
         near_one = (self.support[1] == 1) & (centre > 0.5)
         gaps = np.where(near_one, 1 - centre - rest, x - centre)
         shift = (self._masses * gaps).sum(axis=(0, 1))
-        outermost = (self._t <= self._t[:, -1].min(axis=0)) & (self._t >= self._t[:, 0].max(axis=0))
-        tails = self._masses * ~outermost
-        sums = []
+        sums, doubts = [], []
         for terms in (np.abs(gaps), (gaps - shift) ** 2):
-            whole = (self._masses * terms).sum(axis=(0, 1))
-            # If the far tails still add to a moment, it is infinite.
-            converges = (tails * terms).sum(axis=(0, 1)) <= 1e-4 * whole
-            sums.append(np.where(converges | bool(self._spec.points), whole, np.nan))
-        return np.where(np.isnan(sums[0]), np.nan, centre + shift), np.sqrt(sums[1])
+            sums.append((self._masses * terms).sum(axis=(0, 1)))
+            doubts.append((self._masses * self._faint * terms).sum(axis=(0, 1)) / sums[-1])
+        # If the faintest points still add much to a moment, it is infinite, or nearly so.
+        mean, sd = np.where(np.array(doubts) > 0.01, np.nan, [centre + shift, np.sqrt(sums[1])])
+        return mean, sd, doubts[1]
 
     def _x(self, t: Floats) -> Floats:
         return np.where(np.isnan(self._log_total), np.nan, self._axis.values(t)[0])
 
     def _inside(self, x: Floats) -> Floats:
         low, high = self.support
-        return np.clip(x, np.nextafter(low, high), np.nextafter(high, low))
+        # A few floats from each end, as SciPy's shifting and scaling may round onto it.
+        span = high - low if np.isfinite(high - low) else 0
+        first, last = (
+            4e-16 * max(abs(end), span) if end and np.isfinite(end) else 5e-324
+            for end in (low, high)
+        )
+        return np.clip(x, low + first, high - last)
 
     def _varies(self, one: float, other: float) -> bool:
         return bool(np.abs(np.diff(self._prior.log_density(floats([one, other])))) > 1e-6)

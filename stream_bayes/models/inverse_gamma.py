@@ -5,7 +5,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_bayes.models.distribution import Family, Floats, floats, proper, ratio, scipy_stats
+from stream_bayes.models.distribution import (
+    Family,
+    Floats,
+    check_interval,
+    floats,
+    proper,
+    ratio,
+    scipy_stats,
+)
 from stream_bayes.models.gamma import Gamma
 
 
@@ -26,6 +34,7 @@ class InverseGamma(Family):
     @classmethod
     def between(cls, low: float, high: float, level: float = 0.9) -> Self:
         """The one with this equal-tailed interval."""
+        check_interval(low, high, level, cls.support)
         return cls(*Gamma.between(1 / high, 1 / low, level).parameters.values())
 
     @property

@@ -13,7 +13,8 @@ from stream_bayes.models.distribution import Floats
 from stream_bayes.models.gamma import Gamma
 
 FEWEST_CAMPAIGNS = 5
-_WEAKEST = 1e-3
+# A parameter nearer zero would make a campaign with no success certain to have none.
+_WEAKEST = 0.1
 
 _Score = Callable[[float, float], tuple[Any, Any, Any]]
 """A mean log likelihood and its two derivatives, by a location and by a log strength."""
@@ -39,9 +40,11 @@ def learn_beta(successes: ArrayLike, trials: ArrayLike) -> Beta | None:
 
     rate = weights @ (s / (s + f))
     start = np.log(rate / (1 - rate)), -np.log(rate * (1 - rate))
-    return Beta(*parameters(*_maximise(score, start, weights @ (s + f), count)))
+    found = parameters(*_maximise(score, start, weights @ (s + f), count))
+    return Beta(*np.maximum(found, _WEAKEST))
 
 
+@np.errstate(all="ignore")
 def learn_gamma(events: ArrayLike, exposure: ArrayLike) -> Gamma | None:
     """None if there are too few campaigns, or no event in any. It suits waits as well."""
     data = Poisson(events, exposure)
@@ -60,7 +63,8 @@ def learn_gamma(events: ArrayLike, exposure: ArrayLike) -> Gamma | None:
 
     start = np.log((weights @ k) / (weights @ t)), 0.0
     log_mean, log_shape = _maximise(score, start, weights @ k, count)
-    return Gamma(np.exp(log_shape), np.exp(log_shape - log_mean))
+    found = Gamma(np.exp(log_shape), np.exp(log_shape - log_mean))
+    return found if np.isfinite(found.mean()).all() else None
 
 
 def _distinct(one: Floats, other: Floats, used: np.ndarray) -> tuple[Floats, Floats, int]:

@@ -44,9 +44,11 @@ class Likelihood:
 
     def log_evidence(self, prior: Distribution, posterior: Distribution) -> Floats:
         """Bayes' rule solved for its denominator, which holds at any value of the parameter."""
-        x = posterior.quantile(0.5)
+        # Where the median rounds to an edge, the mean does not.
+        x = np.concatenate([posterior.quantile(0.5), posterior.mean()])
         likelihood = self.log_constant() + self.log_kernel(x, 1 - x)
-        return likelihood + prior.log_density(x) - posterior.log_density(x)
+        found = likelihood + prior.log_density(x) - posterior.log_density(x)
+        return floats(found[np.isfinite(found).argmax()])
 
     def landmarks(self) -> Floats:
         """Values around the likelihood's peak, a row for each of `STEPS`. NaN if it has none."""

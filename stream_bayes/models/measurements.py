@@ -32,6 +32,9 @@ class _Sample(Likelihood):
         return cls(*moments(values), **known)
 
     def __add__(self, other: Self) -> Self:
+        for known in ("sigma", "mean"):
+            if getattr(self, known, None) != getattr(other, known, None):
+                raise ValueError(f"all the data must have the same {known}")
         both, gap = copy(self), other.sample_mean - self.sample_mean
         both.n = self.n + other.n
         share = ratio(other.n, both.n, 0)

@@ -9,6 +9,7 @@ from scipy.special import ndtri, stdtrit
 from stream_bayes.models.distribution import (
     Family,
     Floats,
+    check_interval,
     floats,
     not_negative,
     proper,
@@ -28,6 +29,7 @@ class Normal(Family):
     @classmethod
     def between(cls, low: float, high: float, level: float = 0.9) -> Self:
         """The one with this equal-tailed interval."""
+        check_interval(low, high, level, cls.support)
         return cls((low + high) / 2, (high - low) / 2 / ndtri((1 + level) / 2))
 
     def frozen(self) -> Any:

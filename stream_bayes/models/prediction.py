@@ -12,15 +12,17 @@ _WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
 
 
 class Prediction:
+    @np.errstate(over="ignore")
     def __init__(self, data: Likelihood, posterior: Distribution, size: float) -> None:
         self._data, self._posterior, self._size = data, posterior, size
         self._given = data.future(posterior.quantile(ndtr(_SCORES)), size, posterior)
 
     @property
+    @np.errstate(all="ignore")
     def mean(self) -> float | None:
         """None if it is infinite, as the next wait's is when few have been seen."""
         terms = _WEIGHTS * self._given.mean()
-        converges = np.abs(terms[[0, -1]]).max() <= 1e-7 * np.abs(terms).sum()
+        converges = np.abs(terms[[0, -1]]).max() <= 1e-5 * np.abs(terms).sum()
         return float(terms.sum()) if converges and np.isfinite(terms).all() else None
 
     @property
@@ -43,6 +45,8 @@ class Prediction:
             with np.errstate(over="ignore"):
                 below = _WEIGHTS @ self._given.cdf(middle if whole else _ranked(middle))
             low, high = (middle, high) if below < probability else (low, middle)
+        if whole and high == 2**62:
+            raise ValueError("the predicted count is beyond 4e18")
         return high if whole else _ranked(high)
 
     def sample(self, count: int, seed: int | None = None) -> Floats:

@@ -42,41 +42,50 @@ def trial_squares(trials: Floats, n: Floats, total: Floats, sum_squares: Floats)
 
 
 class Revenue(Likelihood):
-    """`sum_squares` is over all trials, about their mean. With `refunds` the mean may be
-    negative, so the likelihood is normal."""
+    """`sum_squares` is over all trials, about their mean; `least` is the least of n values."""
 
     domain = Gamma.support
 
     def __init__(
-        self, trials: ArrayLike, total: ArrayLike, sum_squares: ArrayLike, refunds: ArrayLike = 0
+        self,
+        trials: ArrayLike,
+        total: ArrayLike,
+        sum_squares: ArrayLike,
+        n: ArrayLike = 0,
+        least: ArrayLike = 0,
     ) -> None:
         self.trials, self.total = not_negative("trials", trials), floats(total)
         self.sum_squares = not_negative("sum_squares", sum_squares)
-        self.refunds = (floats(refunds) > 0) | (self.total < 0)
+        self.n, self.least = not_negative("n", n), floats(least)
         self._mean = ratio(self.total, self.trials)
-        effective = ratio(self.total**2, self.sum_squares + self.total * self._mean)
-        self._per_value = ratio(
-            np.abs(self.total), self.sum_squares * (1 + ratio(_ALLOWANCE, effective))
+        doubt = (self.total**2 < 25 * self.sum_squares) & (
+            4 * self.n * self.least**2 > self.sum_squares
         )
+        self.refunds = (self.total < 0) | (self.least < 0) & (doubt | (self.total == 0))
+        """Where the mean may well be negative, so that the likelihood is normal instead."""
+        effective = ratio(self.total**2, self.sum_squares + self.total * self._mean)
+        effective = np.where(self.refunds, np.maximum(self.n, 1), effective)
+        self._variance = self.sum_squares * (1 + ratio(_ALLOWANCE, effective))
+        self._per_value = ratio(np.abs(self.total), self._variance)
         self._counts = Poisson(np.abs(self.total) * self._per_value, self.trials * self._per_value)
-        weight = ratio(self.trials**2, self.sum_squares)
-        self._normal = KnownSigma(weight, self._mean, sigma=1)
+        self._normal = KnownSigma(ratio(self.trials**2, self._variance), self._mean, sigma=1)
 
     @classmethod
     def of(cls, values: Iterable[float], trials: float) -> Self:
         listed = list(values)
         n, mean, squares = map(floats, moments(listed))
         squares = trial_squares(floats(trials), n, n * mean, squares)
-        return cls(trials, sum(listed), squares, min(listed, default=0) < 0)
+        return cls(trials, sum(listed), squares, n, min(listed, default=0))
 
     def __add__(self, other: Self) -> Self:
         one, two = (
             KnownSigma(each.trials, np.nan_to_num(each._mean), each.sum_squares, sigma=1)
             for each in (self, other)
         )
-        both = one + two
-        total, refunds = self.total + other.total, self.refunds | other.refunds
-        return type(self)(both.n, total, both.sum_squares, refunds)
+        both, least = one + two, np.fmin(self.least, other.least)
+        return type(self)(
+            both.n, self.total + other.total, both.sum_squares, self.n + other.n, least
+        )
 
     def conjugate(self, prior: object) -> Conjugate | None:
         if not isinstance(prior, Gamma):
@@ -99,7 +108,7 @@ class Revenue(Likelihood):
         """That of the observed total, taken as normal or as a scaled count."""
         if self.refunds.all():
             prior = Normal(prior.mean(), prior.sd()) if isinstance(posterior, Normal) else prior
-            peak = -np.log(2 * np.pi * self.sum_squares) / 2 - self._normal.log_constant()
+            peak = -np.log(2 * np.pi * self._variance) / 2 - self._normal.log_constant()
             return floats(self._normal.log_evidence(prior, posterior) + peak)
         return floats(self._counts.log_evidence(prior, posterior) + np.log(self._per_value))
 
@@ -108,7 +117,7 @@ class Revenue(Likelihood):
 
     def future(self, x: Floats, size: float, posterior: Distribution) -> Any:
         if self.refunds.all():
-            return scipy_stats().norm(x * size, np.sqrt(self.sum_squares / self.trials * size))
+            return scipy_stats().norm(x * size, np.sqrt(self._variance / self.trials * size))
         return scipy_stats().gamma(x * size * self._per_value, scale=1 / self._per_value)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_bayes.models.distribution import Family, Floats, floats, not_negative
+from stream_bayes.models.normal import NormalInverseGamma
 
 # Even in a tail as long as Cauchy's, one is then at most four times as far out as the last.
 _TAILS = np.concatenate([[0.4, 0.3, 0.2, 0.1], 0.05 / 4.0 ** np.arange(23)])
@@ -25,6 +26,8 @@ def as_shape(prior: Any) -> Shape:
     """From a shape, one of our families, or a frozen continuous distribution of SciPy's."""
     if isinstance(prior, Shape):
         return prior
+    if isinstance(prior, NormalInverseGamma):
+        raise ValueError("a prior on both mean and variance cannot go through a grid or a mixture")
     if isinstance(prior, Family):
         return Named(prior.frozen(), str(prior))
     if not hasattr(prior, "logpdf"):

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from stream_bayes.models.distribution import Distribution, Family, Mask
 from stream_bayes.models.grid import Grid, GridSpec
 from stream_bayes.models.likelihood import Likelihood
 from stream_bayes.models.shapes import Shape, as_shape
+
+# What it holds when a normal prior's variance has been halved and its mean not moved.
+_HALF_THE_VARIANCE = 0.3666
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ def update(prior: Any, data: Likelihood, grid: GridSpec | None = None) -> Update
     grid = grid or GridSpec()
     shape, before = _alone(prior, data.domain, grid.range)
     after = Grid(shape, data, grid)
-    # Mostly prior: the data have not halved its variance, judged by the middle half of each.
-    widths = (np.diff(each.interval(0.5), axis=0)[0] for each in (after, before))
-    flags = {"prior_dominated": np.divide(*widths) ** 2 > 0.5, "grid_inexact": after.inexact()}
+    # Mostly prior: the posterior's middle half still holds much of the prior's probability.
+    low, high = after.interval(0.5)
+    dominated = before.above(low) - before.above(high) > _HALF_THE_VARIANCE
+    flags = {"prior_dominated": dominated, "grid_inexact": after.inexact()}
     return Updated(before, after, flags)
 
 
