@@ -31,7 +31,9 @@ def complain(text: str) -> None:
 def print_json(value: object) -> None:
     import msgspec
 
-    print(msgspec.json.format(json.dumps(value), indent=2))
+    # msgspec is ten times as fast, but would leave some terminal codes unescaped.
+    text = msgspec.json.encode(value)
+    print(msgspec.json.format(text.decode() if text.isascii() else json.dumps(value), indent=2))
 
 
 def moment(seconds: float) -> str:

@@ -72,10 +72,11 @@ class Publisher:
         """Yields between slices, since a million campaigns take many seconds."""
         if not self._changed:
             return
-        if (awaiting := self._metrics_awaiting()) != self._awaiting:
-            self._awaiting, self._changed = awaiting, [self._everything()]
         keys, self._changed = _distinct(self._changed), []
-        if len(keys) > max(_SLICE, self._totals.campaign_count // 8):
+        awaited, self._awaiting = self._awaiting, self._metrics_awaiting()
+        if awaited != self._awaiting and len(keys) < self._totals.campaign_count:
+            keys = self._everything()
+        if len(keys) > max(8 * _SLICE, self._totals.campaign_count // 8):
             # Once, or each slice would search all the recent tallies.
             self._helper.compute(self._totals.settle)
         yield from self._publish(keys)
@@ -104,7 +105,9 @@ class Publisher:
 
     def _publish(self, keys: Hashes, *, tidy: bool = False) -> Iterator[None]:
         """Each slice is computed while Redis writes the one before."""
-        slices = (keys[start : start + _SLICE] for start in range(0, len(keys), _SLICE))
+        # Redis has nothing to do until the first is ready, so that one is small.
+        cuts = range(_SWEEP_SLICE, len(keys), _SLICE)
+        slices = np.split(keys, cuts) if len(keys) else []
         for number, writes in enumerate(self._helper.ahead(self._writes(s, tidy) for s in slices)):
             if number:
                 yield

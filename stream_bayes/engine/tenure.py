@@ -15,6 +15,7 @@ from stream_bayes.engine.checkpointer import Checkpointer
 from stream_bayes.engine.helper import Helper
 from stream_bayes.engine.publisher import Publisher
 from stream_bayes.events.entries import Entries
+from stream_bayes.events.split import split_in_advance
 from stream_bayes.evidence.ledger import Ledger
 from stream_bayes.evidence.seen import Seen
 from stream_bayes.evidence.totals import Totals
@@ -105,7 +106,14 @@ class Tenure:
         self._beat(final=True)
 
     def _read(self, wait: float) -> Future[dict[str, Entries]]:
-        return self._helper.reading.submit(self._reader.read, wait)
+        def read() -> dict[str, Entries]:
+            batch = self._reader.read(wait)
+            for stream, source in self._books.sources.items():
+                if stream in batch and batch[stream].is_bulky:
+                    split_in_advance(batch[stream], source)
+            return batch
+
+        return self._helper.reading.submit(read)
 
     def _remember(self, record: Record) -> None:
         self._checkpointer.append(record)

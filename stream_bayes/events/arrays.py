@@ -3,6 +3,7 @@
 All go by way of Polars: PyArrow's own conversions import pandas, which takes a third of a second.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ POOL = pa.system_memory_pool()
 """Shared with NumPy. Arrow's own pool would touch tens of megabytes more in each thread."""
 
 
+@cache
 def keep_heap() -> None:
     """Once glibc has freed a block this large it keeps its heap from one batch to the next.
 
@@ -51,7 +53,7 @@ def as_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
 def as_series(column: pa.Array | pa.ChunkedArray, chosen: NDArray[Any] | None = None) -> pl.Series:
     # Choosing first is quicker, but Arrow cannot choose from every type.
     if chosen is not None and column.type in (pa.binary(), pa.large_binary()):
-        column, chosen = column.take(as_arrow(chosen)), None
+        column, chosen = pa.compute.take(column, as_arrow(chosen), memory_pool=POOL), None
     series = pl.from_arrow(column, rechunk=False)
     assert isinstance(series, pl.Series)
     if chosen is not None:

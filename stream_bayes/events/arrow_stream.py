@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 import pyarrow as pa
 
-from stream_bayes.events.arrays import as_numpy
+from stream_bayes.events.arrays import POOL, as_numpy
 from stream_bayes.events.arrow_types import LISTS, TEXTS, VIEWS, readable, viewed
 from stream_bayes.events.limits import (
     MAX_ARROW_COLUMNS,
@@ -32,7 +32,9 @@ def open_table(payload: bytes | memoryview, paths: Collection[str]) -> tuple[pa.
     """The table in a payload, and roughly its size in memory once every value is written out."""
     try:
         _check_declared_sizes(payload)
-        table = pa.ipc.open_stream(pa.py_buffer(payload), options=_OPTIONS).read_all()
+        table = pa.ipc.open_stream(
+            pa.py_buffer(payload), options=_OPTIONS, memory_pool=POOL
+        ).read_all()
         if table.num_rows > MAX_ENTRY_MESSAGES:
             raise Unreadable(f"has {table.num_rows:,} rows; the limit is {MAX_ENTRY_MESSAGES:,}")
         if table.num_columns > MAX_ARROW_COLUMNS:

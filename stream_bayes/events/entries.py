@@ -23,7 +23,7 @@ BULKY_BYTES = 4096
 _MOST_BULKY = 10_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entries:
     ids: pa.ChunkedArray
     widths: Indices
@@ -57,7 +57,7 @@ class Entries:
             same = recoded == list(range(len(recoded)))
             codes.append(run.codes if same else np.array(recoded, np.int32)[run.codes])
         contents = [run.contents for run in runs]
-        bulky = all(isinstance(each, list) for each in contents)
+        bulky = all(run.is_bulky for run in runs)
         return cls(
             _chained(run.ids for run in runs),
             np.concatenate([run.widths for run in runs]),
@@ -68,6 +68,10 @@ class Entries:
 
     def __len__(self) -> int:
         return len(self.widths)
+
+    @property
+    def is_bulky(self) -> bool:
+        return isinstance(self.contents, list)
 
     @property
     def first_id(self) -> str:

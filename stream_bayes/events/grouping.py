@@ -51,9 +51,9 @@ def group(columns: list[pa.ChunkedArray]) -> Groups:
     codes, kinds = encoded[0].codes, len(encoded[0].words)
     for column in encoded[1:]:
         kinds *= len(column.words)
-        codes = np.multiply(
-            codes, len(column.words), dtype=np.int32 if kinds < 1 << 31 else np.int64
-        )
+        width = np.dtype(np.int32 if kinds < 1 << 31 else np.int64)
+        room = np.frombuffer(pa.allocate_buffer(len(codes) * width.itemsize, POOL), width)
+        codes = np.multiply(codes, len(column.words), out=room, dtype=width)
         codes += column.codes
         if kinds > len(codes):
             codes, words = _encode(as_arrow(codes))

@@ -1,7 +1,9 @@
 """Sorting entries by the form of their messages: flat, JSON or Arrow."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +33,19 @@ class Split:
     """By entry, why its payload cannot be taken apart. Each counts as one message."""
 
 
+_in_advance: WeakKeyDictionary[Entries, Split] = WeakKeyDictionary()
+
+
+def split_in_advance(entries: Entries, source: Source) -> None:
+    """Do now, on a thread with time to spare, what `split` will be asked for."""
+    # Whatever fails here will fail again there, where it is dealt with.
+    with suppress(Exception):
+        _in_advance[entries] = split(entries, source)
+
+
 def split(entries: Entries, source: Source) -> Split:
+    if result := _in_advance.pop(entries, None):
+        return result
     result = Split()
     payloads, *others = entries.values(source.payload) or [{}]
     for other in others:

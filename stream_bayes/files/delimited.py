@@ -10,6 +10,7 @@ from typing import TextIO
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.limits import MAX_ENTRY_BYTES
@@ -20,7 +21,7 @@ from stream_bayes.files.opening import File, whole_line
 
 _DELIMITERS = ",;\t|"
 _STRETCH, _STRETCH_ROWS = 16 << 20, 1_000_000
-_IRREGULAR_ROWS = 50_000
+_IRREGULAR_ROWS, _PIECE = 50_000, 256 << 10
 
 
 def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iterator[Block]:
@@ -36,13 +37,16 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
         rows = _Rows(_lines(text), delimiter, width=width)
         yield rows.noted(grid.block(islice(rows, header.place + 1, header.place + 1 + FIRST_ROWS)))
         line = rows.line
-        while stretch := text.read(size) + whole_line(text):
+        # Polars gets a header of our own, with one more column to catch rows that are too long.
+        numbers = f"{delimiter.join(map(str, range(width + 1)))}\n".encode()
+        while len(stretch := b"".join([numbers, *_pieces(text, size)])) > len(numbers):
             count, frame = _regular(stretch, delimiter, width, grid.needed)
             if frame.height == count and (block := grid.clean_block(frame, line + 1, stretch)):
                 yield block
                 line += count
                 continue
-            rows = _Rows(chain(io.StringIO(stretch), _lines(text)), delimiter, line, width)
+            own = map(bytes.decode, islice(io.BytesIO(stretch), 1, None))
+            rows = _Rows(chain(own, _lines(text)), delimiter, line, width)
             end = line + count
             while rows.line < end:
                 yield rows.noted(grid.block(rows.through(min(rows.line + _IRREGULAR_ROWS, end))))
@@ -106,25 +110,35 @@ def _lines(text: TextIO) -> Iterator[str]:
     return iter(lambda: whole_line(text), "")
 
 
+def _pieces(text: TextIO, size: int) -> Iterator[bytes]:
+    """About so many characters, to the end of a line, in pieces that stay in the cache."""
+    for start in range(0, size, _PIECE):
+        yield text.read(min(size - start, _PIECE)).encode()
+    yield whole_line(text).encode()
+
+
+def _occurrences(data: NDArray[np.uint8], mark: str) -> int:
+    pieces = np.array_split(data, len(data) // _PIECE + 1)
+    return sum(int(np.count_nonzero(piece == ord(mark))) for piece in pieces)
+
+
 def _regular(
-    stretch: str, delimiter: str, width: int, needed: list[int]
+    stretch: bytes, delimiter: str, width: int, needed: list[int]
 ) -> tuple[int, pl.DataFrame]:
     """How many lines there are and, if they are of even width and plainly quoted, their cells."""
-    text = f"{delimiter.join(map(str, range(width + 1)))}\n{stretch}".encode()
-    data, quoted = np.frombuffer(text, np.uint8), '"' in stretch
-    count = int(np.count_nonzero(data[:-1] == ord("\n")))
-    between = data == ord(delimiter)
+    data, quoted = np.frombuffer(stretch, np.uint8), b'"' in stretch
+    count, unquoted = _occurrences(data[:-1], "\n"), data
     if quoted:
         quotes = data == ord('"')
-        between &= ~np.logical_xor.accumulate(quotes)
-        places = np.flatnonzero(quotes)
+        places, unquoted = np.flatnonzero(quotes), data * ~np.logical_xor.accumulate(quotes)
         beside = data.take(np.concatenate([places[::2] - 1, places[1::2] + 1]), mode="clip")
         if not np.isin(beside, list(f'"\n{delimiter}'.encode())).all():
             return count, pl.DataFrame()
-    if count <= 2 * _STRETCH_ROWS and np.count_nonzero(between) == width + count * (width - 1):
+    even = _occurrences(unquoted, delimiter) == width + count * (width - 1)
+    if even and count <= 2 * _STRETCH_ROWS:
         with suppress(pl.exceptions.PolarsError):
             frame = pl.read_csv(
-                text,
+                stretch,
                 separator=delimiter,
                 columns=[*needed, width],
                 infer_schema=False,

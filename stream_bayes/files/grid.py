@@ -87,7 +87,7 @@ class Grid:
         lines = np.array([line for line, _ in kept], np.int64)
         return Block(as_table(columns, len(kept)), lines, unreadable, sorted(totals), notes)
 
-    def clean_block(self, frame: pl.DataFrame, first_line: int, text: str) -> Block | None:
+    def clean_block(self, frame: pl.DataFrame, first_line: int, text: bytes) -> Block | None:
         """From the `needed` columns, named by number, if no row needs a look from `block`."""
         columns = [(name, as_arrow(frame[str(at)])) for at, name in self.columns.items()]
         lines = np.arange(first_line, first_line + frame.height)
@@ -98,7 +98,7 @@ class Grid:
             cells |= zip(self.columns, block.groups.columns, strict=True)
         doubtful = (
             any(cells[at].str.contains(LABEL).any() for at in self._totals.watched)
-            or (self._totals.summed and (HEADING in text or self._totals.could_end(last)))
+            or (self._totals.summed and (HEADING.encode() in text or self._totals.could_end(last)))
             or (cells[0].str.strip_chars(_MARGINS) == self._header[0]).any()
             or all(each.has_nulls() or each.str.contains(r"^\s*$").any() for each in cells.values())
         )

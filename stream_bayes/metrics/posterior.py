@@ -40,7 +40,11 @@ class Posterior(Belief):
         settings: Metric | None,
     ) -> Self:
         """From a hash's texts, or from a row of `Summaries`."""
-        fields = {k: _READERS.get(k, _number)(v) for k, v in given.items() if v is not None}
+        fields = {
+            name: _READERS.get(name, _number)(value) if type(value) is str else value
+            for name, value in given.items()
+            if value is not None
+        }
         return cls(metric, campaign, variant or None, fields, settings)
 
     @cached_property
@@ -104,6 +108,6 @@ class Posterior(Belief):
             raise AttributeError(f"this posterior has no field {name}") from None
 
 
-def _number(given: str | float) -> float:
-    number = float(given)
+def _number(text: str) -> float:
+    number = float(text)
     return int(number) if number.is_integer() and abs(number) < 1e15 else number

@@ -33,7 +33,10 @@ class Summaries:
         """Those of some campaigns in order of name, each followed by its variants."""
         arms = enumerate(zip(self.campaigns, self.variants, strict=True))
         chosen = sorted((arm, row) for row, arm in arms if arm[0] in campaigns)
-        rows = zip(chosen, self.fields[[row for _, row in chosen]].to_dicts(), strict=True)
+        fields = self.fields[[row for _, row in chosen]]
+        numbers = (column for column in fields if column.dtype.is_float())
+        whole = [each.name for each in numbers if ((each % 1 == 0) & (each.abs() < 1e15)).all()]
+        rows = zip(chosen, fields.cast(dict.fromkeys(whole, pl.Int64)).to_dicts(), strict=True)
         return [Posterior.of(name, *arm, row, metric) for (arm, _), row in rows]
 
 

@@ -19,7 +19,8 @@ from redis import Redis
 
 Argument = bytes | str | int | float
 _DEFAULT_TIMEOUT = 10.0
-_BUFFER_BYTES = 9 << 19
+# From 4 MB NumPy asks for huge pages, which a virtual machine is slow to supply.
+_BUFFER_BYTES = (4 << 20) - 1
 
 
 @cache

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from stream_bayes.events.arrays import keep_heap
-from stream_bayes.events.entries import Entries
+from stream_bayes.events.entries import BULKY_BYTES, Entries
 from stream_bayes.store.link import Argument, Link, script
 from stream_bayes.store.pages import Page, ParsedPage, read_page
 
-_CALL_BYTES, _CALL_ENTRIES = 4 << 20, 10_000
-_BATCH_BYTES, _BATCH_ENTRIES = 48 << 20, 250_000
+_CALL_BYTES, _CALL_ENTRIES = 7 << 19, 10_000
+_BATCH_BYTES, _BATCH_ENTRIES = 36 << 20, 400_000
 _FIRST_BATCH_BYTES = 12 << 20
 _LAST_POSSIBLE_ID = f"{2**64 - 1}-{2**64 - 1}"
 _FEWEST, _MOST_UNCHECKED = 8, 32
@@ -33,7 +33,7 @@ class Reader:
         streams = [*self._cursors, *self._cursors.values()]
         self._link.send("XREAD", "COUNT", count, *block, "STREAMS", *streams)
         reply = dict(self._link.receive(wait) or ())
-        # Nothing else can happen until a backlog's first batch is in, so that one is small.
+        # Nothing else can happen until a backlog's first batch is in, so a bulky one is small.
         most_bytes = _BATCH_BYTES if self.behind else _FIRST_BATCH_BYTES
         share = most_bytes / max(len(reply), 1), _BATCH_ENTRIES / max(len(reply), 1)
         if not self.behind:
@@ -56,7 +56,9 @@ class Reader:
             size, count = size + page.size, count + page.count
             more = page.count >= asked and page.last_id != _LAST_POSSIBLE_ID
             asked = self._counts[stream] = _next_count(page, self._counts[stream], bool(runs))
-            full = size >= most_bytes or count >= most_entries
+            full = count >= most_entries or size >= (
+                most_bytes if size > BULKY_BYTES * count else _BATCH_BYTES
+            )
             receive = self._ask(stream, page.last_id, asked) if more and not full else None
             runs.append(page.entries())
             self._cursors[stream] = runs[-1].last_id

@@ -92,7 +92,7 @@ def _names(
     """The code of the name at each offset, and the offset after it."""
     words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
     codes, after = np.empty(len(at), np.int32), np.empty_like(at)
-    rows = np.arange(len(at))
+    rows, beyond = np.arange(len(at)), len(words) - 1
     while len(rows):
         header, _, rest = data[at[0] : at[0] + _LONGEST_NAME].tobytes().partition(b"\r\n")
         name = rest[: int(header[1:])]
@@ -102,11 +102,13 @@ def _names(
         length = len(header) + len(name) + 2 * _LINE_END
         same = np.ones(len(at), dtype=bool)
         for offset in range(0, length - _LINE_END, 8):
-            found = words[np.minimum(at + offset, len(words) - 1)]
+            within = at if at[-1] + offset <= beyond else np.minimum(at, beyond - offset)
+            found = words[offset:][within]
             same &= (found ^ found[0]) << 8 * max(offset + 8 - length, 0) == 0
-        chosen = slice(None) if same.all() and len(rows) == len(codes) else rows[same]
-        codes[chosen] = spellings.setdefault(name, len(spellings))
-        after[chosen] = at[same] + length
+        code = spellings.setdefault(name, len(spellings))
+        if len(rows) == len(codes) and same.all():
+            return np.full(len(at), code, np.int32), at + length
+        codes[rows[same]], after[rows[same]] = code, at[same] + length
         rows, at = rows[~same], at[~same]
     return codes, after
 

@@ -5,6 +5,7 @@
 -- ARGV[7...]: the campaigns of the first hashes, which go in the index.
 local index, names, values = KEYS[4], cjson.decode(ARGV[5]), cjson.decode(ARGV[6])
 local call, width, fields, scored = redis.call, #names, {}, {}
+local KEYS, ARGV, unpack = KEYS, ARGV, unpack
 
 call('DEL', unpack(KEYS, 5))
 for row = 1, #KEYS - 4 do
@@ -12,7 +13,8 @@ for row = 1, #KEYS - 4 do
   for column = 1, width do
     local value = values[start + column]
     if value ~= '' then
-      fields[size + 1], fields[size + 2], size = names[column], value, size + 2
+      size = size + 2
+      fields[size - 1], fields[size] = names[column], value
     end
   end
   call('HSET', KEYS[4 + row], unpack(fields, 1, size))
