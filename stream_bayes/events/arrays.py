@@ -31,7 +31,7 @@ def as_arrow(column: pl.Series | NDArray[Any]) -> pa.ChunkedArray:
 
 def binary(values: list[Any]) -> pa.ChunkedArray:
     column = pl.Series(values, dtype=pl.Binary).to_arrow(compat_level=pl.CompatLevel.oldest())
-    return pa.chunked_array([column])
+    return pa.chunked_array([column.cast(pa.binary(), memory_pool=POOL)])
 
 
 def take(column: pa.ChunkedArray, rising: NDArray[np.int64]) -> pa.ChunkedArray:

@@ -1,6 +1,6 @@
 """A run of entries from one stream, laid flat so that a field can be taken as a column."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import iadd
@@ -29,7 +29,7 @@ class Entries:
     widths: Indices
     """How many fields each entry has."""
     spellings: list[bytes]
-    codes: NDArray[np.int32]
+    codes: NDArray[np.unsignedinteger]
     """Every field's name, as an index into `spellings`."""
     contents: _Values
     """Every field's value."""
@@ -44,7 +44,7 @@ class Entries:
         values = items[1::2]
         bulky = len(values) < _MOST_BULKY and sum(map(len, values)) > BULKY_BYTES * len(fields)
         codes = {name: code for code, name in enumerate(set(items[::2]))}
-        coded = np.fromiter(map(codes.__getitem__, items[::2]), np.int32, len(values))
+        coded = np.fromiter(map(codes.__getitem__, items[::2]), _code(codes), len(values))
         contents = values if bulky else _packed(values)
         return cls(binary(both[::2]), widths, list(codes), coded, contents)
 
@@ -55,7 +55,7 @@ class Entries:
         for run in runs:
             recoded = [known.setdefault(name, len(known)) for name in run.spellings]
             same = recoded == list(range(len(recoded)))
-            codes.append(run.codes if same else np.array(recoded, np.int32)[run.codes])
+            codes.append(run.codes if same else np.array(recoded, _code(known))[run.codes])
         contents = [run.contents for run in runs]
         bulky = all(run.is_bulky for run in runs)
         return cls(
@@ -173,6 +173,10 @@ class Entries:
         places = np.arange(len(shifts)) + shifts
         ids = take(self.ids, indices)
         return type(self)(ids, widths, self.spellings, self.codes[places], self._at(places))
+
+
+def _code(spellings: Sized) -> np.dtype[Any]:
+    return np.min_scalar_type(len(spellings))
 
 
 def _packed(values: _Values) -> pa.ChunkedArray:

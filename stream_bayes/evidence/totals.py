@@ -6,7 +6,7 @@ import polars as pl
 from stream_bayes.evidence import tallies
 from stream_bayes.evidence.hashing import Hashes
 
-_FEWEST_TO_SETTLE = 100_000
+_FEWEST_TO_SETTLE = 200_000
 _MOST_PIECES = 32
 
 

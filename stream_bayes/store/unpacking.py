@@ -56,7 +56,7 @@ def unpack(reply: memoryview, count: int) -> Entries | None:
     eights = starred[: len(data) // 8 * 8].view("<u8")
     found = np.flatnonzero(eights != 0)
     stars = 8 * found + (np.bitwise_count(eights.take(found) - 1) >> 3)
-    ids = np.empty((count, 2), np.int64)
+    ids = np.empty((count, 2), np.int32)
     ids[:, 0], ids[:, 1] = _header(data, stars[::2] + _ENTRY_HEADER)[1], stars[1::2] - _LINE_END
     items, at = _header(data, stars[1::2])
     widths = items // 2
@@ -64,7 +64,7 @@ def unpack(reply: memoryview, count: int) -> Entries | None:
         return None
     ends = np.cumsum(widths)
     slots, spellings = ends - widths, dict[bytes, int]()
-    codes, values = np.empty(ends[-1], np.int32), np.empty((ends[-1], 2), np.int64)
+    codes, values = np.empty(ends[-1], np.uint8), np.empty((ends[-1], 2), np.int32)
     while len(slots):
         if not (named := _names(data, at, spellings)):
             return None
@@ -88,10 +88,10 @@ def _header(data: NDArray[np.uint8], at: Indices) -> tuple[Indices, Indices]:
 
 def _names(
     data: NDArray[np.uint8], at: Indices, spellings: dict[bytes, int]
-) -> tuple[NDArray[np.int32], Indices] | None:
+) -> tuple[NDArray[np.uint8], Indices] | None:
     """The code of the name at each offset, and the offset after it."""
     words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-    codes, after = np.empty(len(at), np.int32), np.empty_like(at)
+    codes, after = np.empty(len(at), np.uint8), np.empty_like(at)
     rows, beyond = np.arange(len(at)), len(words) - 1
     while len(rows):
         header, _, rest = data[at[0] : at[0] + _LONGEST_NAME].tobytes().partition(b"\r\n")
@@ -107,14 +107,14 @@ def _names(
             same &= (found ^ found[0]) << 8 * max(offset + 8 - length, 0) == 0
         code = spellings.setdefault(name, len(spellings))
         if len(rows) == len(codes) and same.all():
-            return np.full(len(at), code, np.int32), at + length
+            return np.full(len(at), code, np.uint8), at + length
         codes[rows[same]], after[rows[same]] = code, at[same] + length
         rows, at = rows[~same], at[~same]
     return codes, after
 
 
-def _strings(data: NDArray[np.uint8], bounds: Indices) -> pa.ChunkedArray:
+def _strings(data: NDArray[np.uint8], bounds: NDArray[np.int32]) -> pa.ChunkedArray:
     # Every second span is a string, and the others are the protocol between them.
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-    spans = pa.Array.from_buffers(pa.large_binary(), bounds.size - 1, buffers)
+    spans = pa.Array.from_buffers(pa.binary(), bounds.size - 1, buffers)
     return take(pa.chunked_array([spans]), np.arange(0, bounds.size, 2))
