@@ -9,8 +9,8 @@ from stream_bayes.events.entries import BULKY_BYTES, Entries
 from stream_bayes.store.link import Argument, Link, script
 from stream_bayes.store.pages import Page, ParsedPage, read_page
 
-_CALL_BYTES, _CALL_ENTRIES = 7 << 19, 10_000
-_BATCH_BYTES, _BATCH_ENTRIES = 36 << 20, 400_000
+_CALL_BYTES, _CALL_ENTRIES = 7 << 19, 14_000
+_BATCH_BYTES, _BATCH_ENTRIES = 36 << 20, 440_000
 _FIRST_BATCH_BYTES = 12 << 20
 _LAST_POSSIBLE_ID = f"{2**64 - 1}-{2**64 - 1}"
 _FEWEST, _MOST_UNCHECKED = 8, 32
