@@ -103,3 +103,9 @@ def test_waits_between_failures(results):
 def test_comment_lines_above_a_header(results):
     (found,) = results("rat-tumors.csv", "--set campaign=c --count impression --count click=y")
     assert found["trials"] == 71
+
+
+def test_newcombs_measurements(results):
+    config = 'metrics.m = { model = "normal-inverse-gamma", values = "x" }'
+    (found,) = results("newcomb.csv", "--set campaign=c --value x=dat", config)
+    assert (found["n"], found["mean"]) == (66, 1730 / 66)
