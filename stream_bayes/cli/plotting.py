@@ -46,6 +46,7 @@ def plot(
     if not (chosen := [each for each in found if each.variant == variant]):
         raise no_posterior(campaign, variant)
     (one,) = chosen
+    level = one.ci_level if level is None else level
     by_variant = one.variants and not (whole or priors or grid)
     try:
         from stream_bayes.pictures import Curve, draw
@@ -59,7 +60,7 @@ def plot(
             f"{one.campaign}{f', variant {variant}' if variant else ''}: {one.metric}"
         )
         quantity = printable(metrics[one.metric].quantity)
-        draw(output, curves, title, quantity, one.ci_level if level is None else level)
+        draw(output, curves, title, quantity, level)
     except ModuleNotFoundError:
         raise StreamBayesError('plot needs Matplotlib: install with the extra "plot".') from None
     except ValueError as error:

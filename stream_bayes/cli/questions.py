@@ -36,11 +36,11 @@ def under_prior(posterior: "Posterior", text: str) -> "Belief":
 
 
 def interval_of(
-    belief: "Belief", about: "Posterior", level: float | None, *, hdi: bool
+    belief: "Belief", about: "Posterior", level: float, *, hdi: bool
 ) -> tuple[float, float] | None:
-    """As asked, or else of the kind and level that the metric publishes."""
+    """The shortest if asked, or else of the kind that the metric publishes."""
     shortest = hdi or (about.settings is not None and about.settings.interval == "hdi")
-    return (belief.hdi if shortest else belief.interval)(about.ci_level if level is None else level)
+    return (belief.hdi if shortest else belief.interval)(level)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import polars as pl
 
 from stream_bayes.engine.helper import Helper
 from stream_bayes.evidence.totals import Totals
-from stream_bayes.metrics.learning import Priors, fleet, learn
+from stream_bayes.metrics.learning import Priors, fleet, learn, learning
 from stream_bayes.metrics.metric import Metric
 
 _REST, _SHORTEST_REST = 20, 1.0
@@ -22,7 +22,7 @@ class Learner:
         self, helper: Helper, totals: Totals, metrics: dict[str, Metric], clock: Callable[[], float]
     ) -> None:
         self._helper, self._totals, self._clock = helper, totals, clock
-        self._metrics = {name: metric for name, metric in metrics.items() if metric.learns}
+        self._metrics = learning(metrics)
         self._fitting: Future[Priors] | None = None
         self._started = self._due = 0.0
         self.stale = True

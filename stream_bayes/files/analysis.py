@@ -14,7 +14,7 @@ from stream_bayes.evidence.seen import Seen
 from stream_bayes.evidence.totals import Totals
 from stream_bayes.files.reading import Part
 from stream_bayes.metrics.arms import Arms
-from stream_bayes.metrics.learning import fleet, learn
+from stream_bayes.metrics.learning import fleet, learn, learning
 from stream_bayes.metrics.summaries import Summaries, summarise
 
 
@@ -42,7 +42,8 @@ class Analysis:
         tallies = self._totals.of(self._totals.keys())
         now = tallies.select(pl.col("last").max()).item() / 1e6
         arms = Arms(tallies, self._totals.event_names, now)
-        priors = learn(self._config.metrics, fleet(self._totals), now)
+        learners = learning(self._config.metrics)
+        priors = learn(learners, fleet(self._totals), now) if learners else {}
         return {
             name: summarise(metric, arms, covered, priors.get(name))
             for name, metric in self._config.metrics.items()

@@ -20,9 +20,12 @@ def fleet(totals: Totals) -> pl.DataFrame | None:
     return totals.of(totals.keys()[:MOST_CAMPAIGNS]) if totals.campaign_count else None
 
 
+def learning(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    return {name: metric for name, metric in metrics.items() if metric.learns}
+
+
 def learn(metrics: Mapping[str, Metric], tallies: pl.DataFrame | None, now: float) -> Priors:
-    learning = {name: metric for name, metric in metrics.items() if metric.learns}
-    if tallies is None or not learning:
+    if tallies is None:
         return {}
     arms = Arms(tallies, set(tallies["event"].unique()), now)
-    return {name: prior for name, metric in learning.items() if (prior := metric.learn(arms))}
+    return {name: prior for name, metric in metrics.items() if (prior := metric.learn(arms))}

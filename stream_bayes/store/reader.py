@@ -33,22 +33,19 @@ class Reader:
         streams = [*self._cursors, *self._cursors.values()]
         self._link.send("XREAD", "COUNT", count, *block, "STREAMS", *streams)
         reply = dict(self._link.receive(wait) or ())
-        # Nothing else can happen until a backlog's first batch is in, so a bulky one is small.
-        most_bytes = _BATCH_BYTES if self.behind else _FIRST_BATCH_BYTES
-        share = most_bytes / max(len(reply), 1), _BATCH_ENTRIES / max(len(reply), 1)
-        if not self.behind:
+        first, self.behind = not self.behind, False
+        if first:
             self._link.free_buffers()
-        self.behind = False
         with _no_garbage_collection():
             return {
-                name.decode(): self._catch_up(name.decode(), ParsedPage(rows), count, *share)
+                name.decode(): self._catch_up(
+                    name.decode(), ParsedPage(rows), count, len(reply), first
+                )
                 for name, rows in reply.items()
                 if rows
             }
 
-    def _catch_up(
-        self, stream: str, page: Page, asked: int, most_bytes: float, most_entries: float
-    ) -> Entries:
+    def _catch_up(self, stream: str, page: Page, asked: int, sharers: int, first: bool) -> Entries:
         """Read on from a first page. Redis builds each page while the one before is unpacked."""
         runs: list[Entries] = []
         size = count = 0
@@ -56,9 +53,7 @@ class Reader:
             size, count = size + page.size, count + page.count
             more = page.count >= asked and page.last_id != _LAST_POSSIBLE_ID
             asked = self._counts[stream] = _next_count(page, self._counts[stream], bool(runs))
-            full = count >= most_entries or size >= (
-                most_bytes if size > BULKY_BYTES * count else _BATCH_BYTES
-            )
+            full = _is_full(size * sharers, count * sharers, first)
             receive = self._ask(stream, page.last_id, asked) if more and not full else None
             runs.append(page.entries())
             self._cursors[stream] = runs[-1].last_id
@@ -86,6 +81,12 @@ class Reader:
             return lambda: read_page(link.receive_bytes())
         link.send_all(commands)
         return lambda: ParsedPage(*(link.receive() for _ in commands))
+
+
+def _is_full(size: int, count: int, first: bool) -> bool:
+    # Nothing else can happen until a backlog's first batch is in, so a bulky one is small.
+    small = first and size > BULKY_BYTES * count
+    return count >= _BATCH_ENTRIES or size >= (_FIRST_BATCH_BYTES if small else _BATCH_BYTES)
 
 
 def _next_count(page: Page, present: int, grow: bool) -> int:
