@@ -6,7 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from threading import Thread
+from typing import Any, NamedTuple
 
 import numpy as np
 import workloads
@@ -20,14 +22,28 @@ _PROBE = "campaign-0"
 _SPAWN = multiprocessing.get_context("spawn")
 
 
+class Running(NamedTuple):
+    process: BaseProcess
+    pipe: Connection
+
+
 def latency(url: str, seconds: float) -> str:
+    with worker(url, workloads.ONE_METRIC):
+        return f"{latency_of(url, seconds, workloads.CAMPAIGNS)}  target p99 50 ms"
+
+
+def latency_of(url: str, seconds: float, campaigns: int) -> str:
     """From just before each XADD to the busiest campaign, until a reader sees it in the hash."""
-    frame = workloads.events(round(RATE * seconds))
+    frame = workloads.events(round(RATE * seconds), campaigns=campaigns)
     entries = list(workloads.plain(frame))
     sent: list[float] = []
     seen: list[tuple[float, int]] = []
     per_tick = round(RATE * _TICK)
-    with _worker(url) as _, Redis.from_url(url) as redis:
+    with Redis.from_url(url) as redis:
+        while Client(redis).status().backlog:
+            time.sleep(0.1)
+        time.sleep(seconds / 10)
+        before = _look(redis)[1]
         started = time.perf_counter()
         for tick, start in enumerate(range(0, len(entries), per_tick)):
             time.sleep(max(started + tick * _TICK - time.perf_counter(), 0))
@@ -36,25 +52,25 @@ def latency(url: str, seconds: float) -> str:
             workloads.fill(redis, "sb:events", chunk)
             seen.append(_look(redis))
         rate = len(entries) / (time.perf_counter() - started)
-        while seen[-1][1] < len(sent):
+        while seen[-1][1] < before + len(sent):
             time.sleep(_TICK)
             seen.append(_look(redis))
     times, counts = np.array(seen).T
-    waits = (times[np.searchsorted(counts, np.arange(len(sent)) + 1)] - sent) * 1000
+    waits = (times[np.searchsorted(counts, np.arange(len(sent)) + before + 1)] - sent) * 1000
     p50, p99 = np.percentile(waits, [50, 99])
     return (
         f"XADD to hash at {rate:,.0f} events/s for {seconds:g} s: median {p50:.1f} ms,"
-        f" p99 {p99:.1f} ms, longest {waits.max():.1f} ms  target p99 50 ms"
+        f" p99 {p99:.1f} ms, longest {waits.max():.1f} ms"
     )
 
 
 def idle(url: str, seconds: float) -> str:
     Client(url).send_many(workloads.events(1_000_000))
-    with _worker(url) as worker:
+    with worker(url, workloads.ONE_METRIC) as running:
         time.sleep(2)
-        before = _cpu_seconds(worker)
+        before = _cpu_seconds(running.pipe)
         time.sleep(seconds)
-        share = (_cpu_seconds(worker) - before) / seconds
+        share = (_cpu_seconds(running.pipe) - before) / seconds
     return f"idle for {seconds:g} s with 10,000 campaigns: {share:.2%} of a core  target 1%"
 
 
@@ -63,29 +79,30 @@ def _look(redis: Redis) -> tuple[float, int]:
     return time.perf_counter(), sum(int(count or 0) for count in counts)
 
 
-def _cpu_seconds(worker: Connection) -> float:
-    worker.send(None)
-    return worker.recv()
+def _cpu_seconds(pipe: Connection) -> float:
+    pipe.send(None)
+    return pipe.recv()
 
 
 @contextmanager
-def _worker(url: str) -> Iterator[Connection]:
+def worker(url: str, metrics: dict[str, Any], *, standby: bool = False) -> Iterator[Running]:
     ours, theirs = _SPAWN.Pipe()
-    process = _SPAWN.Process(target=_serve, args=(url, theirs), daemon=True)
+    process = _SPAWN.Process(target=_serve, args=(url, metrics, theirs), daemon=True)
     process.start()
     try:
         client = Client(url)
         client.send("warm-up", "click")
-        while not client.posterior("warm-up", "ctr"):
+        _cpu_seconds(ours)
+        while not standby and not client.posterior("warm-up", "ctr"):
             time.sleep(0.05)
-        yield ours
+        yield Running(process, ours)
     finally:
         process.kill()
         process.join()
 
 
-def _serve(url: str, parent: Connection) -> None:
-    Thread(target=Worker(url, Config.of({"metrics": {"ctr": {}}})).run, daemon=True).start()
+def _serve(url: str, metrics: dict[str, Any], parent: Connection) -> None:
+    Thread(target=Worker(url, Config.of({"metrics": metrics})).run, daemon=True).start()
     while True:
         parent.recv()
         usage = resource.getrusage(resource.RUSAGE_SELF)

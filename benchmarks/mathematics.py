@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes import Config
+from stream_bayes.evidence.totals import Totals
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.summaries import summarise
 
@@ -33,7 +34,7 @@ def measure(scale: float, rounds: int) -> str:
     for name, (settings, share, target) in CASES.items():
         metric = Config.of({"metrics": {"m": settings}}).metrics["m"]
         arms = _arms(max(round(CAMPAIGNS * scale * share), 10))
-        seconds = _timed(rounds, summarise, metric, arms, metric.covers(arms), None)
+        seconds = _timed(rounds, summarise, metric, arms, metric.covers(arms), None, {})
         lines.append(f"{name:<26}{seconds / len(arms) * 1e6:7.1f} us a campaign  target {target}")
     arms = _arms(round(CAMPAIGNS * scale))
     for name in ("beta-binomial", "gamma-poisson"):
@@ -48,13 +49,15 @@ def _arms(count: int) -> Arms:
     random = np.random.default_rng()
     shown = np.round(10 ** random.uniform(1, 9, count))
     clicks = random.binomial(shown.astype(int), random.beta(2, 198, count)).astype(float)
-    common = {"campaign": np.arange(count).astype(str), "variant": "", "last": 0}
+    common = {"campaign": np.arange(count).astype(str), "variant": "", "first": 0, "last": 0}
     values = {"n": clicks, "total": 30 * clicks, "m2": 400 * clicks, "least": 1.0}
     frames = [
         pl.DataFrame(common | {"event": "impression", "count": shown}),
         pl.DataFrame(common | {"event": "click", "count": clicks} | values),
     ]
-    return Arms(pl.concat(frames, how="diagonal"), {"impression", "click"}, 0)
+    totals = Totals(time.time)
+    totals.add(pl.concat(frames, how="diagonal"))
+    return Arms(totals, totals.keys(), 0)
 
 
 def _timed(rounds: int, function: Callable[..., object], *arguments: object) -> float:

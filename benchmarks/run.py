@@ -4,6 +4,7 @@ import argparse
 import sys
 
 import analyze
+import history
 import live
 import mathematics
 import throughput
@@ -16,7 +17,7 @@ SERVERLESS = {"analyze": analyze.measure, "maths": mathematics.measure}
 
 
 def main() -> None:
-    names = [*throughput.CASES, *LIVE, *SERVERLESS]
+    names = [*throughput.CASES, *LIVE, "history", *SERVERLESS]
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size")
@@ -32,6 +33,8 @@ def main() -> None:
             redis.flushall()
             if name in LIVE:
                 print(LIVE[name](url, 30 * options.scale), flush=True)
+            elif name == "history":
+                print(history.measure(url, options.scale), flush=True)
             elif name in SERVERLESS:
                 print(SERVERLESS[name](options.scale, options.rounds), flush=True)
             else:

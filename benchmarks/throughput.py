@@ -1,9 +1,10 @@
 """Events a second, from first read to last hash, as ratios to the baseline run in between."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -23,6 +24,7 @@ class Case:
     target: float | None
     ids: bool = False
     bad: bool = False
+    metrics: dict[str, Any] = field(default_factory=lambda: workloads.ONE_METRIC)
 
 
 CASES = {
@@ -32,6 +34,9 @@ CASES = {
     "ids": Case("plain entries, id and ts", 1_000_000, workloads.plain, 3, ids=True),
     "lines-ids": Case("JSON Lines, id and ts", 2_000_000, workloads.json_lines, None, ids=True),
     "arrow-ids": Case("Arrow, id and ts", 2_000_000, workloads.arrow, None, ids=True),
+    "views": Case(
+        "plain, window and decay too", 1_000_000, workloads.plain, 2, metrics=workloads.VIEWS
+    ),
     "bad": Case("nothing but bad messages", 500_000, workloads.plain, 0.25, bad=True),
 }
 BASELINE_ENTRIES = 1_000_000
@@ -52,7 +57,7 @@ def measure(redis: Redis, case: Case, scale: float, rounds: int) -> str:
     base_rate, our_rate = map(median, zip(*pairs, strict=True))
     target = f"target {case.target:g}x" if case.target else ""
     return (
-        f"{case.name:<26}{frame.height:>11,} events {our_rate:>11,.0f}/s"
+        f"{case.name:<28}{frame.height:>11,} events {our_rate:>11,.0f}/s"
         f"  baseline {base_rate:>8,.0f}/s"
         f"  {median(ratios):5.2f}x ({min(ratios):.2f} to {max(ratios):.2f})  {target}"
     )
@@ -65,15 +70,15 @@ def _baseline_rate(redis: Redis, stream: str) -> float:
 
 def _our_rate(redis: Redis, frame: pl.DataFrame, case: Case) -> float:
     _clear(redis, "sb:*")
-    rate = _rate_printed_by("drain.py", redis, "ours")
+    rate = _rate_printed_by("drain.py", redis, "ours", json.dumps({"metrics": case.metrics}))
     _check(Client(redis), frame, case)
     return rate
 
 
-def _rate_printed_by(program: str, redis: Redis, stream: str) -> float:
+def _rate_printed_by(program: str, redis: Redis, *arguments: str) -> float:
     """Each run has a process of its own, so neither side inherits the other's heap."""
     url = "redis://{host}:{port}".format(**redis.connection_pool.connection_kwargs)
-    command = [sys.executable, Path(__file__).with_name(program), url, stream]
+    command = [sys.executable, Path(__file__).with_name(program), url, *arguments]
     return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 

@@ -10,16 +10,18 @@ from redis import Redis
 
 CAMPAIGNS = 10_000
 CLICK_RATE = 0.02
+ONE_METRIC = {"ctr": {}}
+VIEWS = ONE_METRIC | {"day": {"window": "24h"}, "week": {"half_life": "7d"}}
 
 
-def events(count: int, *, ids: bool = False) -> pl.DataFrame:
+def events(count: int, *, ids: bool = False, campaigns: int = CAMPAIGNS) -> pl.DataFrame:
     random = np.random.default_rng()
-    shares = 1 / np.arange(1, CAMPAIGNS + 1)
-    names = pl.Series([f"campaign-{number}" for number in range(CAMPAIGNS)])
+    shares = 1 / np.arange(1, campaigns + 1)
+    names = pl.Series([f"campaign-{number}" for number in range(campaigns)])
     kinds = pl.Series(["impression", "click"])
     frame = pl.DataFrame(
         {
-            "campaign": names.gather(random.choice(CAMPAIGNS, count, p=shares / shares.sum())),
+            "campaign": names.gather(random.choice(campaigns, count, p=shares / shares.sum())),
             "event": kinds.gather((random.random(count) < CLICK_RATE).astype(np.int8)),
         }
     )

@@ -6,17 +6,22 @@ from typing import TYPE_CHECKING
 from stream_bayes.errors import ConfigError, InputError, StateError, StreamBayesError
 
 if TYPE_CHECKING:
-    from stream_bayes.client import Client, RejectedMessage
+    from stream_bayes.client import Client
+    from stream_bayes.client.upkeep import RejectedMessage
     from stream_bayes.config import Config
     from stream_bayes.engine.worker import Worker
+    from stream_bayes.metrics.alerts import Alert
+    from stream_bayes.metrics.history import Period
     from stream_bayes.metrics.posterior import Posterior
     from stream_bayes.store.status import Status
 
 __all__ = [
+    "Alert",
     "Client",
     "Config",
     "ConfigError",
     "InputError",
+    "Period",
     "Posterior",
     "RejectedMessage",
     "StateError",
@@ -27,10 +32,12 @@ __all__ = [
 
 # Imported on first use, so that `--help` does not wait for SciPy, nor a producer for Polars.
 _HOMES = {
+    "Alert": "metrics.alerts",
     "Client": "client",
     "Config": "config",
+    "Period": "metrics.history",
     "Posterior": "metrics.posterior",
-    "RejectedMessage": "client",
+    "RejectedMessage": "client.upkeep",
     "Status": "store.status",
     "Worker": "engine.worker",
 }

@@ -23,8 +23,8 @@ from stream_bayes.settings import Duration, Namespace, Number, Settings, explain
 
 _SHORTEST_LEASE = 0.1
 _OWN_KEYS = (
-    "alerts|config|control|imported|imports|index|lease|log|posterior|rejected|seen|shard"
-    "|state|status"
+    "alerts|config|control|coverage|imported|imports|index|lease|log|notes|posterior|rejected"
+    "|seen|shard|state|status|upkeep"
 )
 
 

@@ -45,6 +45,16 @@ def parse_duration(text: object) -> float:
     return float(match[1]) * _UNITS[match[2].lower()]
 
 
+def spelt(seconds: float) -> str:
+    """A duration in the largest unit that gives a whole number above one.
+
+    >>> spelt(86_400), spelt(604_800), spelt(90)
+    ('24h', '7d', '90s')
+    """
+    unit = next((u for u in "dhm" if seconds > _UNITS[u] and not seconds % _UNITS[u]), "s")
+    return f"{seconds / _UNITS[unit]:g}{unit}"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = list(known)

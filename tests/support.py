@@ -9,11 +9,13 @@ from pathlib import Path
 from threading import Thread
 
 import pyarrow as pa
+import pytest
 
 from stream_bayes import Client, Config, Worker
 
 ROOT = Path(__file__).parent.parent
 EFFORT = int(os.environ.get("STREAM_BAYES_TEST_EFFORT", 1))
+HOUR, DAY = 3600, 86_400
 LEDGER = ("received", "applied", "duplicates", "filtered", "rejected", "lost", "backlog")
 FORMS = ("flat", "object", "array", "lines", "arrow")
 _TEXT_FIELDS = ("model", "flags", "variants")
@@ -21,6 +23,15 @@ _TEXT_FIELDS = ("model", "flags", "variants")
 
 def toml(text):
     return Config.of(tomllib.loads(text))
+
+
+def same_hashes(one, other, rel=1e-9):
+    assert one.keys() == other.keys()
+    for key, fields in one.items():
+        assert other[key] == {
+            name: value if isinstance(value, str) else pytest.approx(value, rel=rel)
+            for name, value in fields.items()
+        }, key
 
 
 def metric(name="m", /, **settings):

@@ -53,6 +53,8 @@ class Traffic:
             return made | {"count": -1}
         self.ledger["applied"] += 1
         made |= {"count": random.randint(1, 3), "user": random.randrange(3000)}
+        # Of any age, so that checkpoints merge buckets of every length.
+        made["ts"] = round(time.time() - 10 ** random.uniform(0, 7.7))
         for arm in (made["campaign"], "{campaign}:{variant}".format(**made)):
             self.counts[f"ctr:{arm}", name] += made["count"]
             self.counts[f"unique_ctr:{arm}", name] += (arm, name, made["user"]) not in self.users
@@ -140,6 +142,10 @@ def test_counts_are_exact_through_kills_freezes_and_lost_replies(real, url, tmp_
             [belief.mean(), belief.ppf(0.025)]
         )
     assert len(Client(real).rejected(10**6)) == traffic.ledger["rejected"]
+    for campaign in Client(real).campaigns("ctr"):
+        periods = Client(real).history(campaign, "ctr", every="5m")
+        trials = sum(period.posterior.trials for period in periods)
+        assert trials == traffic.counts[f"ctr:{campaign}", "impression"]
     assert proxy.lost >= 5
     assert real.keys("sb:shard:*")
     assert "Traceback" not in fleet.log.read_text()

@@ -48,10 +48,10 @@ def test_other_options_do_not_count_the_same_events_again_unless_asked(cli, real
     cli("import", path, *WIDE[:2], redis=url)
     cli("import", path, *WIDE[2:], redis=url)
     cli("import", path, *WIDE, "--set", "campaign=other", redis=url)
-    assert "use --again" in cli("import", path, *WIDE, redis=url, status=1).err
+    assert "Use --replace" in cli("import", path, *WIDE, redis=url, status=1).err
     assert counted(real) == (100, 1000)
     for _ in range(2):
-        cli("import", path, *WIDE, "--again", redis=url)
+        cli("import", path, *WIDE, "--add", redis=url)
     assert counted(real) == (200, 2000)
 
 
@@ -95,13 +95,13 @@ def test_two_imports_at_once_and_one_that_is_killed_end_exact(real, url, tmp_pat
 @pytest.mark.usefixtures("_small_entries")
 def test_a_large_import_waits_for_the_worker(cli, real, url, path, monkeypatch):
     monkeypatch.setattr(imports, "BACKLOG_BYTES", 1)
-    lengths, has_room = [], imports.Imports.has_room
+    lengths, backlog = [], imports.Imports.backlog
 
     def watched(*arguments):
         lengths.append(real.xlen("sb:imports"))
-        return has_room(*arguments)
+        return backlog(*arguments)
 
-    monkeypatch.setattr(imports.Imports, "has_room", watched)
+    monkeypatch.setattr(imports.Imports, "backlog", watched)
     with ThreadPoolExecutor(1) as background:
         result = background.submit(cli, "import", path, *WIDE, redis=url)
         wait_for(lambda: len(lengths) > 5)

@@ -8,7 +8,7 @@ import pytest
 from fakeredis import FakeRedis, FakeServer
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FORMS, Clock, add, all_hashes, count, ledger, toml
+from support import FORMS, Clock, add, all_hashes, count, ledger, same_hashes, toml
 
 from stream_bayes import Worker
 
@@ -17,6 +17,8 @@ pytestmark = pytest.mark.soak
 NOW = 1_700_000_000
 CONFIG = toml("""
     metrics.ctr = {}
+    metrics.recent = { window = "10d" }
+    metrics.fading = { model = "normal-inverse-gamma", values = "wait", half_life = "9d" }
     metrics.users = { unit = "user" }
     metrics.hourly = { model = "gamma-poisson", events = "click", per = "1h" }
     metrics.each = { model = "gamma-poisson", events = "mail", per = "impression" }
@@ -65,12 +67,7 @@ def outcome(batches, *, drain_each=False):
 
 def assert_same(one, other):
     assert one[0] == other[0]
-    assert one[1].keys() == other[1].keys()
-    for key, fields in one[1].items():
-        assert other[1][key] == {
-            name: value if isinstance(value, str) else pytest.approx(value, rel=1e-9)
-            for name, value in fields.items()
-        }
+    same_hashes(one[1], other[1])
 
 
 @given(events=EVENTS, random=st.randoms())

@@ -6,7 +6,19 @@ from io import TextIOWrapper
 
 import typer
 
-from stream_bayes.cli import checking, demo, files, plotting, reading, rejected, sending, working
+from stream_bayes.cli import (
+    alerts,
+    archiving,
+    checking,
+    demo,
+    files,
+    plotting,
+    reading,
+    rejected,
+    retracting,
+    sending,
+    working,
+)
 from stream_bayes.cli.output import complain
 from stream_bayes.errors import StreamBayesError
 
@@ -24,8 +36,12 @@ app.command()(sending.send)
 app.command()(reading.show)
 app.command()(plotting.plot)
 app.command()(reading.status)
+app.command()(alerts.alerts)
 app.command("import")(files.import_files)
 app.command()(files.analyze)
+app.command()(retracting.retract)
+app.command()(archiving.archive)
+app.command()(archiving.restore)
 app.add_typer(rejected.app, name="rejected")
 app.add_typer(checking.app, name="config")
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,6 +26,7 @@ from stream_bayes.cli.options import (
 )
 from stream_bayes.cli.output import complain, moment, print_json, printable
 from stream_bayes.cli.posteriors import first_campaigns, print_posteriors
+from stream_bayes.errors import InputError
 
 if TYPE_CHECKING:
     from stream_bayes.config import Config
@@ -35,6 +37,10 @@ if TYPE_CHECKING:
 BAD_ROWS = 3
 """The exit status when some rows were bad and all the others were counted."""
 _MOST_LISTED = 10
+_Day = Annotated[
+    datetime | None,
+    typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="Of the UTC days that it covers."),
+]
 
 
 def import_files(
@@ -50,9 +56,14 @@ def import_files(
     encoding: mapping.Encoding = None,
     sheet: mapping.Sheet = None,
     keep_totals: mapping.KeepTotals = False,
-    again: Annotated[
-        bool, typer.Option("--again", help="Count a file that was imported with other options.")
+    add: Annotated[
+        bool, typer.Option("--add", help="Count it beside earlier imports that it overlaps.")
     ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Put its figures in place of earlier imports'.")
+    ] = False,
+    first_day: _Day = None,
+    last_day: _Day = None,
     json: Json = False,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
@@ -62,8 +73,15 @@ def import_files(
     from stream_bayes.events.decode import Decoder
     from stream_bayes.files.blocks import Options
     from stream_bayes.files.importing import Importer
+    from stream_bayes.files.overlaps import Terms
     from stream_bayes.store.imports import Imports
 
+    if add and replace:
+        raise InputError("give --add or --replace, not both.")
+    if first_day and last_day and last_day < first_day:
+        raise InputError("--last-day comes before --first-day.")
+    days = (day and day.date() for day in (first_day, last_day))
+    terms = Terms("add" if add else "replace" if replace else None, *days)
     given, outcomes = load(config), []
     with connected(redis, given, namespace) as client, _opened(paths, encoding) as files:
         settings = given or client.config()
@@ -76,10 +94,11 @@ def import_files(
             Decoder(mapped, settings.needs, time.time_ns() // 1000, reject_silent=False),
             Options(decimal, dates, sheet, keep_totals),
             named.paths,
+            terms,
         )
         for file in files:
             with _progress(file) as notify:
-                outcome = importer.run(file, notify, again=again)
+                outcome = importer.run(file, notify)
             outcomes.append((file, outcome))
             _account(file, outcome.report, settings)
             if not json:
@@ -224,7 +243,7 @@ def _verdict(outcome: "Outcome") -> str:
         return f"already imported at {moment(earlier.at)}, so nothing was sent."
     if earlier:
         return f"finished the import of {rows} that began at {moment(earlier.at)}."
-    return f"imported {rows}."
+    return f"imported {rows}{', in place of earlier figures' * bool(outcome.replaced)}."
 
 
 def _as_dict(outcome: "Outcome") -> dict[str, object]:
@@ -233,6 +252,7 @@ def _as_dict(outcome: "Outcome") -> dict[str, object]:
         "reasons": [{"line": line, "reason": reason} for line, reason in report.reasons],
         "events": sorted(report.events),
         "already_imported": bool(earlier and earlier.finished),
+        "replaced": bool(outcome.replaced),
     }
 
 

@@ -34,6 +34,7 @@ Namespace = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 TABLE_LIMIT = 100
 Limit = Annotated[
     int | None,
@@ -46,6 +47,22 @@ def load(path: Path | None) -> "Config | None":
     from stream_bayes.config import Config
 
     return Config.load(path) if path else None
+
+
+def confirm(question: str, *, given: bool) -> None:
+    try:
+        agreed = given or typer.confirm(question, err=True)
+    except typer.Abort:
+        agreed = False
+    if not agreed:
+        raise StreamBayesError("nothing was changed. In a script, confirm with --yes.")
+
+
+def carry_out(client: "Client") -> None:
+    """Wait for the lease holder to deal with all that is waiting, or take the lease and do it."""
+    from stream_bayes.engine.worker import Worker
+
+    Worker(client.redis, namespace=client.keys.namespace).drain()
 
 
 @contextmanager

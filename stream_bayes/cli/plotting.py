@@ -1,10 +1,13 @@
 """`plot`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stream_bayes.cli import history as past
 from stream_bayes.cli import questions
 from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Namespace, Url, connected, load
 from stream_bayes.cli.output import printable
@@ -32,42 +35,65 @@ def plot(
     ] = False,
     level: questions.Level = None,
     hdi: questions.Hdi = False,
+    history: past.History = False,
+    every: past.Every = None,
+    start: past.Start = None,
+    end: past.End = None,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
     namespace: Namespace = None,
 ) -> None:
-    """Draw prior, likelihood and posterior; or overlay variants, priors or the grid."""
+    """Draw prior, likelihood and posterior; or overlay variants, priors or the grid; or history."""
     if output.suffix.lower() not in (".png", ".svg"):
         raise InputError(f'--output is "{output}"; it must end in .png or .svg.')
-    with connected(redis, load(config), namespace) as client:
-        metrics = chosen_metrics(client, metric)
-        every = (list(client.posteriors(name, [campaign])) for name in metrics)
-        found = next((arms for arms in every if arms), [])
-    if not (chosen := [each for each in found if each.variant == variant]):
-        raise no_posterior(campaign, variant)
-    (one,) = chosen
-    level = one.ci_level if level is None else level
-    by_variant = one.variants and not (whole or priors or grid)
-    try:
-        from stream_bayes.pictures import Curve, draw
+    history = history or any((every, start, end))
+    if history and (priors or grid or hdi or level):
+        raise InputError("--history takes no --prior, --grid, --hdi or --level.")
+    with connected(redis, load(config), namespace) as client, _explained(output):
+        from stream_bayes.pictures.beliefs import Curve, draw
+        from stream_bayes.pictures.history import draw_history
 
-        beliefs = {f"{each.variant}": each for each in found[1:]} if by_variant else {}
-        curves = [
-            Curve(printable(label), belief, questions.interval_of(belief, one, level, hdi=hdi))
-            for label, belief in (beliefs or _compared(one, priors or [], grid=grid)).items()
-        ]
+        metrics = chosen_metrics(client, metric)
+        each_metric = (list(client.posteriors(name, [campaign])) for name in metrics)
+        found = next((arms for arms in each_metric if arms), [])
+        if not (chosen := [each for each in found if each.variant == variant]):
+            raise no_posterior(campaign, variant)
+        (one,) = chosen
+        level = one.ci_level if level is None else level
+        arms = found[1:] if one.variants and not (whole or priors or grid) else []
         title = printable(
             f"{one.campaign}{f', variant {variant}' if variant else ''}: {one.metric}"
         )
         quantity = printable(metrics[one.metric].quantity)
-        draw(output, curves, title, quantity, level)
+        if history:
+            histories = {
+                printable(arm.variant or ""): client.history(
+                    campaign, one.metric, arm.variant, every=every, start=start, end=end
+                )
+                for arm in arms or [one]
+            }
+            changes = [change.at for change in client.changes(campaign, one.metric)]
+            draw_history(output, histories, changes, title, quantity, level)
+        else:
+            beliefs = {f"{a.variant}": a for a in arms} or _compared(one, priors or [], grid=grid)
+            curves = [
+                Curve(printable(label), belief, questions.interval_of(belief, one, level, hdi=hdi))
+                for label, belief in beliefs.items()
+            ]
+            draw(output, curves, title, quantity, level)
+    print(printable(str(output)))
+
+
+@contextmanager
+def _explained(output: Path) -> Iterator[None]:
+    try:
+        yield
     except ModuleNotFoundError:
         raise StreamBayesError('plot needs Matplotlib: install with the extra "plot".') from None
     except ValueError as error:
         raise InputError(f"{error}.") from None
     except OSError as error:
         raise InputError(f"{output}: {error.strerror}.") from None
-    print(printable(str(output)))
 
 
 def _compared(one: "Posterior", priors: list[str], *, grid: bool) -> "dict[str, Belief]":

@@ -10,6 +10,7 @@ from stream_bayes.cli.output import complain, figure, print_json, print_table, p
 
 if TYPE_CHECKING:
     from stream_bayes.metrics.metric import Metric
+    from stream_bayes.metrics.posterior import Posterior
 
 Row = dict[str, Any]
 """A hash's fields, with its names and any answers."""
@@ -31,14 +32,14 @@ def print_posteriors(
     """`found` holds each metric's posteriors."""
     if as_json or as_csv:
         rows = [each for posteriors in found.values() for each in posteriors]
-        return print_json(rows) if as_json else _print_csv(rows)
+        return print_json(rows) if as_json else print_csv(rows)
     for number, (name, posteriors) in enumerate(found.items()):
         print(end="\n" * bool(number))
         _print_metric(posteriors, metrics[name])
     return None
 
 
-def _print_csv(rows: list[Row]) -> None:
+def print_csv(rows: list[Row]) -> None:
     names = ["metric", "campaign", "variant"]
     names += {name: None for row in rows for name in row if name not in names}
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -46,9 +47,15 @@ def _print_csv(rows: list[Row]) -> None:
     writer.writerows([_cell(name, row.get(name, "")) for name in names] for row in rows)
 
 
+def mean_and_interval(posterior: "Posterior") -> tuple[str, str]:
+    names = ("mean", "ci_low", "ci_high")
+    mean, low, high = (figure(posterior.fields.get(name), spread=posterior.sd) for name in names)
+    return mean, f"{low} to {high}".replace("- to -", "-")
+
+
 def _cell(name: str, value: object) -> object:
     if isinstance(value, list):
-        return ",".join(value) if name == "flags" else json.dumps(value, ensure_ascii=False)
+        return ",".join(value) if name.endswith("flags") else json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run such text as a formula, quoted or not.
     risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if risky else value

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stream_bayes.cli import history as past
 from stream_bayes.cli import questions
 from stream_bayes.cli.options import (
     DEFAULT_URL,
@@ -20,8 +21,8 @@ from stream_bayes.cli.options import (
     load,
 )
 from stream_bayes.cli.output import complain, moment, print_json, printable
-from stream_bayes.cli.posteriors import first_campaigns, print_posteriors
-from stream_bayes.errors import StreamBayesError
+from stream_bayes.cli.posteriors import Row, first_campaigns, print_posteriors
+from stream_bayes.errors import InputError, StreamBayesError
 
 if TYPE_CHECKING:
     from stream_bayes.client import Client
@@ -57,6 +58,13 @@ def show(
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the draws repeatable.")] = None,
     priors: questions.Priors = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From the events before this time.")
+    ] = None,
+    history: past.History = False,
+    every: past.Every = None,
+    start: past.Start = None,
+    end: past.End = None,
     json: Json = False,
     csv: Csv = False,
     redis: Url = DEFAULT_URL,
@@ -68,33 +76,40 @@ def show(
         level, hdi, details, above, density, predict, samples, seed, priors or []
     )
     limit = limit or (None if json or csv or campaigns else TABLE_LIMIT)
+    history = history or any((every, start, end))
+    if history and (as_of or asked != questions.Questions()):
+        raise InputError("--history takes no --as-of and no questions; --to ends it early.")
     with connected(redis, load(config), namespace) as client:
-        metrics, found = chosen_metrics(client, metric), {}
+        metrics, chosen = chosen_metrics(client, metric), []
         for name in metrics:
             names = first_campaigns(name, campaigns or client.campaigns(name), limit)
-            chosen = (
-                each for each in client.posteriors(name, names) if variant in (None, each.variant)
-            )
-            if rows := [row for each in chosen for row in asked.rows(each)]:
-                found[name] = rows
+            chosen += [e for e in client.posteriors(name, names) if variant in (None, e.variant)]
+        arms = [(each.campaign, each.metric, each.variant) for each in chosen]
+        if history:
+            periods = [client.history(*arm, every=every, start=start, end=end) for arm in arms]
+        elif as_of:
+            chosen = list(filter(None, (client.posterior(*arm, as_of=as_of) for arm in arms)))
         health = client.status()
-    print_posteriors(found, metrics, as_json=json, as_csv=csv)
+    if history:
+        past.print_histories(list(filter(None, periods)), as_json=json, as_csv=csv)
+    else:
+        found: dict[str, list[Row]] = {}
+        for each in chosen:
+            found.setdefault(each.metric, []).extend(asked.rows(each))
+        print_posteriors(found, metrics, as_json=json, as_csv=csv)
     if health.backlog and not health.worker:
         complain(health.warnings[0])
-    present = {row["campaign"] for rows in found.values() for row in rows}
+    present = {campaign for campaign, _, _ in arms}
     if absent := [name for name in (campaigns or [])[:limit] if name.strip() not in present]:
         raise no_posterior(absent[0], variant)
-    if not found:
+    if not arms:
         complain("There are no posteriors yet. Try `stream-bayes send spring impression`.")
+    elif not (any(periods) if history else chosen):
+        complain("There is no evidence from that time.")
 
 
 def chosen_metrics(client: "Client", name: str | None) -> "dict[str, Metric]":
-    from stream_bayes.settings import suggest
-
-    metrics = client.config().metrics
-    if name is not None and name not in metrics:
-        raise StreamBayesError(f'there is no metric "{name}". {suggest(name, metrics)}')
-    return metrics if name is None else {name: metrics[name]}
+    return client.config().metrics if name is None else {name: client.metric(name)}
 
 
 def no_posterior(campaign: str, variant: str | None) -> StreamBayesError:

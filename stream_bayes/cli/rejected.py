@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Namespace, Url, connected, load
+from stream_bayes.cli.options import (
+    DEFAULT_URL,
+    ConfigFile,
+    Json,
+    Namespace,
+    Url,
+    Yes,
+    carry_out,
+    confirm,
+    connected,
+    load,
+)
 from stream_bayes.cli.output import complain, moment, print_json, printable
 from stream_bayes.errors import StreamBayesError
 
@@ -65,7 +76,7 @@ def replay(
 
 @app.command()
 def drop(
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
     json: Json = False,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
@@ -73,8 +84,8 @@ def drop(
 ) -> None:
     """Delete the rejected messages. The ledger still counts them as rejected."""
     with connected(redis, load(config), namespace) as client:
-        if not yes and (waiting := client.status().rejected_waiting):
-            typer.confirm(f"Delete {waiting:,} rejected messages for good?", abort=True, err=True)
+        if waiting := client.status().rejected_waiting:
+            confirm(f"Delete {waiting:,} rejected messages for good?", given=yes)
         taken, _ = _carry_out(client, replay=False)
     if json:
         return print_json({"dropped": taken})
@@ -84,10 +95,7 @@ def drop(
 
 def _carry_out(client: "Client", *, replay: bool) -> tuple[int, int]:
     """How many messages were waiting before, and after."""
-    from stream_bayes.engine.worker import Worker
-
     before = client.replay_rejected() if replay else client.drop_rejected()
     if before:
-        # It waits for the lease holder, or takes the lease if there is none.
-        Worker(client.redis, namespace=client.keys.namespace).drain()
+        carry_out(client)
     return before, client.status().rejected_waiting

@@ -10,7 +10,9 @@ from msgspec.structs import replace as revise
 from polars.exceptions import PanicException
 
 from stream_bayes.config import Config
+from stream_bayes.engine import upkeep
 from stream_bayes.engine.helper import Helper
+from stream_bayes.engine.notebook import Notebook
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.limits import TooMuch
@@ -19,12 +21,12 @@ from stream_bayes.events.rows import reject_whole
 from stream_bayes.evidence.admission import Admission
 from stream_bayes.evidence.fold import Change, fold
 from stream_bayes.evidence.ledger import Ledger
+from stream_bayes.evidence.records import Record
 from stream_bayes.evidence.seen import Seen
 from stream_bayes.evidence.totals import Totals
-from stream_bayes.store import control, rejected
+from stream_bayes.store import control, imports, rejected
 from stream_bayes.store.commit import Commit
 from stream_bayes.store.lease import Lease
-from stream_bayes.store.log import Record
 from stream_bayes.store.progress import Cursor, Progress, entry_order
 from stream_bayes.store.rejected import Origin
 from stream_bayes.store.streams import sources_by_stream
@@ -44,7 +46,15 @@ class Evidence:
 
     totals: Totals
     seen: Seen
+    notebook: Notebook
     on_record: Callable[[Record], None]
+
+
+@dataclass(frozen=True)
+class _Batch:
+    origin: Origin
+    replaying: bool = False
+    revised: bool = False
 
 
 class Bookkeeper:
@@ -61,6 +71,8 @@ class Bookkeeper:
         self._evidence, self._clock = evidence, clock
         self.sources = sources_by_stream(config)
         self.progress = progress
+        self.amended = False
+        """Whether stored evidence has been changed, which leaves the worker's memory wrong."""
         self.unreplayed = self._oldest_unreplayed()
         """When the oldest message that an earlier configuration rejected arrived, if any waits."""
 
@@ -73,17 +85,28 @@ class Bookkeeper:
             progress = revise(commit.progress, cursors=commit.progress.cursors | {stream: moved})
             return replace(commit, progress=progress, source=stream, last_entry=moved.entry)
 
-        self._settle(Origin(stream, "", ()), entries, advance, replaying=False)
+        own = stream == self._lease.keys.imports
+        for run, load in imports.loads(entries) if own else [(entries, imports.Load())]:
+            self._evidence.notebook.adopt(load.notes)
+            if load.record:
+                self._log(load.record, advance(Commit(self.progress), run))
+            else:
+                self._settle(_Batch(Origin(stream, "", ()), revised=load.revised), run, advance)
 
     def obey(self, commands: Entries) -> None:
         """Each step is a commit of its own, so a command that a crash interrupts is resumed."""
         for entry, fields in commands.rows(np.arange(len(commands))):
-            command = control.parse(fields[1])
+            command, task, amendment = control.parse(fields[1]), None, None
             if command is None:
                 log.warning("ignored command %s, which this version does not know", entry.decode())
-            else:
+            elif isinstance(command, control.Replay | control.Drop):
                 self.clear_rejected(command.through, replay=isinstance(command, control.Replay))
-            self.commit(Commit(revise(self.progress, control=entry.decode())))
+            else:
+                task, amendment = upkeep.decide(command, self._lease, self._helper, self._clock())
+            commit = Commit(revise(self.progress, control=entry.decode()), task=task)
+            self._log(Record(0, 0, amendment=amendment), commit)
+            if self.amended:
+                return
 
     def clear_rejected(self, through: str, *, replay: bool = False) -> None:
         keys = self._lease.keys
@@ -102,6 +125,17 @@ class Bookkeeper:
         commit.write(self._lease)
         self.progress = commit.progress
 
+    def _log(self, record: Record, commit: Commit) -> None:
+        """Commit, together with a record that has come ready made."""
+        record = replace(record, position=commit.progress.log + 1, at=int(self._clock()))
+        self._commit_with(*_recorded(commit, record))
+
+    def _commit_with(self, commit: Commit, record: Record) -> None:
+        self.commit(commit)
+        self.amended |= record.amendment is not None
+        if commit.record:
+            self._evidence.on_record(record)
+
     def _oldest_unreplayed(self) -> float:
         batch = rejected.oldest(self._lease.link, self._lease.keys, "+")
         if batch is None or batch.origin.revision == self._lease.revision:
@@ -118,7 +152,7 @@ class Bookkeeper:
             return self._take_rejected(commit, batch, len(done))
 
         entries = Entries.of((message.entry, message.fields) for message in messages)
-        self._settle(batch.origin, entries, advance, replaying=True)
+        self._settle(_Batch(batch.origin, replaying=True), entries, advance)
 
     def _take_rejected(self, commit: Commit, batch: rejected.RejectedBatch, count: int) -> Commit:
         taken = (commit.progress.rejected_taken + count) % batch.count
@@ -132,40 +166,38 @@ class Bookkeeper:
             keep_rejected_from="" if taken else f"{millis}-{sequence + 1}",
         )
 
-    def _settle(
-        self, origin: Origin, entries: Entries, advance: Advance, *, replaying: bool
-    ) -> None:
-        prepared = self._helper.compute(self._prepare, origin, entries, replaying=replaying)
+    def _settle(self, batch: _Batch, entries: Entries, advance: Advance) -> None:
+        prepared = self._helper.compute(self._prepare, batch, entries)
         if prepared is None:
             for half in entries.halves():
-                self._settle(origin, half, advance, replaying=replaying)
+                self._settle(batch, half, advance)
             return
         commit, record = prepared
-        self.commit(advance(commit, entries))
-        if commit.record:
-            self._evidence.on_record(record)
+        self._commit_with(advance(commit, entries), record)
 
-    def _prepare(
-        self, origin: Origin, entries: Entries, *, replaying: bool
-    ) -> tuple[Commit, Record] | None:
+    def _prepare(self, batch: _Batch, entries: Entries) -> tuple[Commit, Record] | None:
         """The commit for these entries, or None if they must be taken in halves."""
-        now, stream = self._clock(), origin.stream
+        now, stream = self._clock(), batch.origin.stream
         if source := self.sources.get(stream):
             admit = Admission(self._evidence.totals, self._config.limits)
-            decoder = Decoder(source, self._config.needs, round(now * 1e6), admit)
-            change = self._fold(entries, decoder, None if replaying else stream)
+            imported = stream == self._lease.keys.imports
+            decoder = Decoder(
+                source, self._config.needs, round(now * 1e6), admit, imported=imported
+            )
+            change = self._fold(entries, decoder, batch)
         else:
             change = _rejecting(entries, f"no source reads the stream {stream}")
         if change is None:
             return None
-        users = sorted({*origin.user_paths, *(source.user_paths if source else ())})
+        users = sorted({*batch.origin.user_paths, *(source.user_paths if source else ())})
         origin = Origin(stream, self._lease.revision, tuple(users))
         commit, record = _as_commit(change, self.progress, origin, int(now))
         return None if commit.size > _COMMIT_BYTES and len(entries) > 1 else (commit, record)
 
-    def _fold(self, entries: Entries, decoder: Decoder, stream: str | None) -> Change | None:
+    def _fold(self, entries: Entries, decoder: Decoder, batch: _Batch) -> Change | None:
+        stream = None if batch.replaying else batch.origin.stream
         try:
-            return fold(entries, decoder, self._evidence.seen, stream=stream)
+            return fold(entries, decoder, self._evidence.seen, stream=stream, revised=batch.revised)
         except TooMuch:
             return None
         except (Exception, PanicException) as error:
@@ -182,14 +214,17 @@ def _rejecting(entries: Entries, reason: str) -> Change:
 
 def _as_commit(change: Change, before: Progress, origin: Origin, now: int) -> tuple[Commit, Record]:
     record = Record(before.log + 1, now, change.tallies, change.marks, change.amounts)
-    fields = record.encode() if change.tallies is not None or change.marks else []
     progress = revise(
         before,
-        log=before.log + bool(fields),
         ledger=before.ledger + change.ledger,
         rejected_waiting=before.rejected_waiting + len(change.rejections),
     )
-    commit = Commit(
-        progress, record=fields, rejected=rejected.pack(change.rejections), origin=origin
-    )
-    return commit, replace(record, size=sum(map(len, fields)))
+    commit = Commit(progress, rejected=rejected.pack(change.rejections), origin=origin)
+    return _recorded(commit, record)
+
+
+def _recorded(commit: Commit, record: Record) -> tuple[Commit, Record]:
+    fields = record.encode()
+    progress = revise(commit.progress, log=commit.progress.log + bool(fields))
+    size = sum(map(len, fields.values()))
+    return replace(commit, progress=progress, record=fields), replace(record, size=size)

@@ -1,64 +1,39 @@
-"""Loading the stored evidence, and moving the log into checkpoints."""
+"""Moving the log into checkpoints."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from dataclasses import replace
-from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from stream_bayes.engine.helper import Helper
+from stream_bayes.engine.loading import Loaded
 from stream_bayes.evidence import shards, tallies
-from stream_bayes.evidence.hashing import Hashes
-from stream_bayes.evidence.seen import KINDS, Seen
-from stream_bayes.evidence.totals import Totals
+from stream_bayes.evidence.records import Record, Tail, in_steps
+from stream_bayes.evidence.seen import KINDS
 from stream_bayes.store import checkpoints
-from stream_bayes.store.checkpoints import Segment
-from stream_bayes.store.lease import Lease
-from stream_bayes.store.log import Record, damaged, read_log
-from stream_bayes.store.progress import State
-
-T = TypeVar("T")
+from stream_bayes.store.lease import Lease, read_state
 
 SMALLEST_LOG_BYTES = 8 << 20
 _STEP_BYTES = 1 << 20
 _BYTES_PER_NEW_TALLY = 32
-# A segment ages from its newest hash, so it spans little time.
-_SEGMENT_SECONDS = 600
+
+_Steps = Generator[Future[Any] | None]
 
 
 class Checkpointer:
     """A checkpoint is taken in steps between batches, and is sound if stopped after any."""
 
     def __init__(
-        self, lease: Lease, helper: Helper, state: State, clock: Callable[[], float]
+        self, lease: Lease, helper: Helper, loaded: Loaded, clock: Callable[[], float]
     ) -> None:
-        self._lease, self._helper, self._state, self._clock = lease, helper, state, clock
-        self._trimmed = state.trimmed
-        self._sizes = checkpoints.shard_sizes(lease, sorted(state.shards))
-        self._segments: dict[str, list[tuple[int, int]]] = {kind: [] for kind in KINDS}
-        self._records: list[Record] = []
-        self._log_bytes = 0
+        self._lease, self._helper, self._clock = lease, helper, clock
+        self._sizes, self._segments = loaded.shard_sizes, loaded.segments
+        self._records = loaded.records
+        self._log_bytes = sum(record.size for record in self._records)
+        self._amended = any(record.amendment for record in self._records)
         self._steps: Iterator[Future[Any] | None] | None = None
         self._awaited: Future[Any] | None = None
-
-    def load(self, totals: Totals, seen: Seen) -> Hashes:
-        """Fill both from the checkpoints and the log. Returns the campaigns in the log."""
-        for group in _in_steps(self._sizes.items()):
-            stored = checkpoints.read_shards(self._lease, group)
-            self._helper.compute(_add_shards, totals, seen, stored)
-        for kind in KINDS:
-            self._load_segments(kind, seen)
-        for record in read_log(self._lease, self._state):
-            self.append(self._not_yet_held(record))
-            seen.add(self._records[-1].marks, record.at, self._records[-1].amounts)
-            self._lease.keep()
-        frames = [record.tallies for record in self._records if record.tallies is not None]
-        if not frames:
-            return np.empty(0, np.uint64)
-        return self._helper.compute(lambda: totals.add(tallies.add(frames, tallies.SERIES)))
 
     def append(self, record: Record) -> None:
         self._records.append(record)
@@ -68,14 +43,14 @@ class Checkpointer:
     def busy(self) -> bool:
         # The log grows with the shards, so that rewriting them costs a fixed share of the work.
         due = self._log_bytes >= max(SMALLEST_LOG_BYTES, sum(self._sizes.values()) // 4)
-        return self._steps is not None or due
+        return self._steps is not None or due or self._amended
 
     def step(self, *, wait: bool = False) -> None:
         if self._steps is None:
             if not self.busy:
                 return
             self._steps = self._checkpoint(self._records)
-            self._records, self._log_bytes = [], 0
+            self._records, self._log_bytes, self._amended = [], 0, False
         if wait and self._awaited:
             self._helper.result(self._awaited)
         if self._awaited is None or self._awaited.done():
@@ -90,84 +65,54 @@ class Checkpointer:
             while segments and segments[0][1] < cutoff:
                 checkpoints.expire_segments(self._lease, kind, segments.pop(0)[0])
 
-    def _checkpoint(self, records: list[Record]) -> Generator[Future[Any] | None]:
-        position, now = records[-1].position, self._clock()
+    def _checkpoint(self, records: list[Record]) -> _Steps:
+        lease, position = self._lease, records[-1].position
+        # It says how far an earlier checkpoint got before it was stopped.
+        state = read_state(lease.link, lease.keys)
+        yield (gathering := self._helper.checkpointing.submit(Tail, records))
+        tail = gathering.result()
+        if tail.removes_users:
+            yield from self._purge(tail)
         for kind in KINDS:
-            for segment in _segments(kind, records):
-                checkpoints.write_segment(self._lease, segment)
+            for segment in tail.segments(kind, state.sealed.get(kind, 0), _STEP_BYTES):
+                checkpoints.write_segment(lease, segment)
                 self._segments[kind].append((segment.position, segment.at))
                 yield None
-        both = (each for record in records for each in (record.tallies, record.amounts))
-        if frames := [frame for frame in both if frame is not None]:
-            yield (splitting := self._helper.checkpointing.submit(shards.by_shard, frames, now))
-            new = splitting.result()
-            sizes = {
-                n: self._sizes.get(n, 0) + part.height * _BYTES_PER_NEW_TALLY
-                for n, part in new.items()
-            }
-            for group in _in_steps(sizes.items()):
-                stored = checkpoints.read_shards(
-                    self._lease, [n for n in group if n in self._sizes]
-                )
-                yield (
-                    merging := self._helper.checkpointing.submit(
-                        _merge, stored, [new[n] for n in group], now
-                    )
-                )
-                checkpoints.write_shards(self._lease, position, merging.result())
-                self._sizes |= {number: len(blob) for number, blob in merging.result().items()}
-        checkpoints.trim_log(self._lease, self._trimmed, position)
-        self._trimmed = position
+        yield from self._rewrite_shards(tail, state.shards, position)
+        checkpoints.trim_log(lease, state.trimmed, position)
 
-    def _load_segments(self, kind: str, seen: Seen) -> None:
-        reached = self._state.expired.get(kind, 0)
-        for segment in checkpoints.read_segments(self._lease, kind):
-            self._helper.compute(seen.add, {kind: segment.marks}, segment.at)
-            self._segments[kind].append((segment.position, segment.at))
-            reached = segment.position
-        if reached != self._state.sealed.get(kind, 0):
-            raise damaged(self._lease, self._lease.keys.seen(kind))
+    def _purge(self, tail: Tail) -> _Steps:
+        for entry, segment in checkpoints.read_segments(
+            self._lease.link, self._lease.keys, "users"
+        ):
+            kept = tail.kept("users", segment.marks, segment.position)
+            if len(kept) < len(segment.marks):
+                checkpoints.replace_segment(self._lease, entry, segment, kept)
+            yield None
 
-    def _not_yet_held(self, record: Record) -> Record:
-        """Without what an unfinished checkpoint has already taken from it."""
-        state, at = self._state, record.position
-        ahead = [number for number, position in state.shards.items() if position >= at]
-        frame, amounts = (shards.outside(each, ahead) for each in (record.tallies, record.amounts))
-        marks = {
-            kind: each for kind, each in record.marks.items() if state.sealed.get(kind, 0) < at
+    def _rewrite_shards(self, tail: Tail, held: dict[int, int], position: int) -> _Steps:
+        now, background = self._clock(), self._helper.checkpointing
+        yield (splitting := background.submit(lambda: shards.by_shard(tail.frames(held), now)))
+        new = splitting.result()
+        sizes = {
+            number: self._sizes.get(number, 0) for number in (*new, *tail.amended_shards(held))
         }
-        return replace(record, tallies=frame, marks=marks, amounts=amounts)
+        for number, part in new.items():
+            sizes[number] += part.height * _BYTES_PER_NEW_TALLY
+        for group in in_steps(sizes.items(), _STEP_BYTES):
+            old = [number for number in group if number in held]
+            stored = zip(
+                map(held.__getitem__, old), checkpoints.read_shards(self._lease, old), strict=True
+            )
+            parts = [new[number] for number in group if number in new]
+            yield (merging := background.submit(_merge, list(stored), parts, tail, now))
+            merged = dict.fromkeys(group, b"") | merging.result()
+            checkpoints.write_shards(self._lease, position, merged)
+            self._sizes |= {number: len(blob) for number, blob in merged.items()}
 
 
-def _in_steps(sizes: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
-    group: list[T] = []
-    total = 0
-    for item, size in sizes:
-        if group and total + size > _STEP_BYTES:
-            yield group
-            group, total = [], 0
-        group.append(item)
-        total += size
-    if group:
-        yield group
-
-
-def _segments(kind: str, records: list[Record]) -> Iterator[Segment]:
-    marked = (record for record in records if kind in record.marks)
-    for _, period in groupby(marked, lambda record: record.at // _SEGMENT_SECONDS):
-        for group in _in_steps((record, record.marks[kind].nbytes) for record in period):
-            marks = np.concatenate([record.marks[kind] for record in group])
-            yield Segment(kind, group[-1].position, max(record.at for record in group), marks)
-
-
-def _add_shards(totals: Totals, seen: Seen, stored: list[bytes]) -> None:
-    frames = list(map(tallies.from_bytes, stored))
-    if amounts := [frame for frame in frames if shards.holds_amounts(frame)]:
-        seen.spending.add(pl.concat(amounts))
-    if others := [frame for frame in frames if not shards.holds_amounts(frame)]:
-        totals.add(tallies.add(others, tallies.SERIES))
-
-
-def _merge(stored: list[bytes], new: list[pl.DataFrame], now: float) -> dict[int, bytes]:
-    merged = shards.by_shard([*map(tallies.from_bytes, stored), *new], now)
-    return {number: tallies.to_bytes(frame) for number, frame in merged.items()}
+def _merge(
+    stored: list[tuple[int, bytes]], new: list[pl.DataFrame], tail: Tail, now: float
+) -> dict[int, bytes]:
+    old = [tail.amended(frame, at) for at, blob in stored for frame in shards.decoded(blob)]
+    return {n: tallies.to_bytes(frame) for n, frame in shards.by_shard([*old, *new], now).items()}

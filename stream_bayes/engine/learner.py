@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 import numpy as np
-import polars as pl
 
 from stream_bayes.engine.helper import Helper
 from stream_bayes.evidence.totals import Totals
@@ -40,16 +39,13 @@ class Learner:
                 self._due = now + max((now - self._started) * _REST, _SHORTEST_REST)
             elif self.stale and not self._fitting and (final or time.monotonic() >= self._due):
                 self.stale, self._started = False, time.monotonic()
-                tallies = self._helper.compute(fleet, self._totals)
-                self._fitting = self._helper.learning.submit(self._fit, tallies)
+                arms = self._helper.compute(fleet, self._totals, self._clock())
+                self._fitting = self._helper.learning.submit(learn, self._metrics, arms)
             else:
                 break
         if moved := self._moved(0 if final else _MATERIAL):
             self._everywhere = self.priors
         return moved
-
-    def _fit(self, tallies: pl.DataFrame | None) -> Priors:
-        return learn(self._metrics, tallies, self._clock())
 
     def _moved(self, tolerance: float) -> bool:
         if self.priors is self._everywhere:

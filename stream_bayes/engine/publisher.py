@@ -10,9 +10,11 @@ import polars as pl
 
 from stream_bayes.engine.helper import Helper
 from stream_bayes.engine.learner import Learner
+from stream_bayes.engine.notebook import Notebook
 from stream_bayes.evidence.hashing import Hashes
-from stream_bayes.evidence.totals import Totals
+from stream_bayes.evidence.totals import Totals, keys_of
 from stream_bayes.metrics.arms import Arms
+from stream_bayes.metrics.dispersion import Dispersion
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.summaries import summarise
 from stream_bayes.store.lease import Lease
@@ -22,6 +24,8 @@ _SLICE = 2000
 _SWEEP_SLICE = 500
 # The rolling sweep rests this many times as long as it works, which keeps an idle worker cheap.
 _SWEEP_REST = 300
+# Less, if time alone changes some posterior.
+_TIMELY_SWEEP_REST = 20
 _SHORTEST_REST, _LONGEST_REST = 1.0, 30.0
 _NONE: Hashes = np.empty(0, np.uint64)
 
@@ -38,12 +42,16 @@ class Publisher:
         lease: Lease,
         helper: Helper,
         totals: Totals,
+        notebook: Notebook,
         metrics: dict[str, Metric],
         clock: Callable[[], float],
     ) -> None:
-        self._helper = helper
+        self._helper, self._notebook = helper, notebook
         self._lease, self._totals, self._metrics, self._clock = lease, totals, metrics, clock
         self._learner = Learner(helper, totals, metrics, clock)
+        self._dispersion = Dispersion(totals, metrics)
+        timely = any(metric.forgets or metric.on_the_clock for metric in metrics.values())
+        self._sweep_rest = _TIMELY_SWEEP_REST if timely else _SWEEP_REST
         self._changed: list[Hashes] = []
         self._retired: list[str] = []
         self._awaiting = self._metrics_awaiting()
@@ -51,17 +59,26 @@ class Publisher:
         self._sweep_at = 0.0
         self.overhauling = False
 
-    def begin_overhaul(self, earlier_metrics: list[str], first: Hashes) -> None:
+    def begin_overhaul(
+        self, earlier_metrics: list[str], first: Hashes, amended: pl.DataFrame | None
+    ) -> None:
         """`first` holds the campaigns that a crash may have left unpublished."""
         self._retired = [name for name in earlier_metrics if name not in self._metrics]
         # Noted before any hash exists, so that whoever comes next can find and remove them.
         self._lease.note("metrics", json.dumps([*self._metrics, *self._retired]))
-        self._queue = _distinct([first, self._everything()])
+        if amended is not None:
+            # At once: after the next checkpoint nothing would tell that they ever existed.
+            self._withdraw_emptied(amended)
+        everything = self._everything()
+        self._queue = _distinct([first[np.isin(first, everything)], everything])
         self.overhauling = True
 
     def note_changed(self, keys: Hashes) -> None:
         self._changed.append(keys)
         self._learner.stale = True
+
+    def note_late(self, keys: Hashes) -> None:
+        self._dispersion.forget(keys)
 
     def relearn(self, *, final: bool = False) -> None:
         """A learned prior that has moved calls for another overhaul."""
@@ -96,7 +113,7 @@ class Publisher:
                 self._queue = self._everything()
                 started = time.monotonic()
             self._publish_queued(_SWEEP_SLICE)
-            rest = (time.monotonic() - started) * _SWEEP_REST
+            rest = (time.monotonic() - started) * self._sweep_rest
             self._sweep_at = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
 
     def _publish_queued(self, count: int) -> None:
@@ -116,12 +133,14 @@ class Publisher:
         self._lease.confirm()
 
     def _writes(self, keys: Hashes, tidy: bool) -> list[Write]:
-        arms = Arms(self._totals.of(keys), self._totals.event_names, self._clock())
+        arms = Arms(self._totals, keys, self._clock())
         writes: list[Write] = []
+        flags = self._dispersion.flags(arms)
         for name, metric in self._metrics.items():
             covered = metric.covers(arms)
             if covered.any():
-                summaries = summarise(metric, arms, covered, self._learner.priors.get(name))
+                learned = self._learner.priors.get(name)
+                summaries = summarise(metric, arms, covered, learned, flags.get(name, {}))
                 writes += publish(self._lease.keys, name, summaries)
             if tidy:
                 others = (~covered).tolist()
@@ -130,6 +149,25 @@ class Publisher:
         for name in self._retired if tidy else ():
             writes += withdraw(self._lease.keys, name, arms.campaigns, arms.variants)
         return writes
+
+    def _withdraw_emptied(self, amended: pl.DataFrame) -> None:
+        emptied = self._helper.compute(self._emptied, amended)
+        campaigns, variants = (column.to_list() for column in emptied)
+        for name in (*self._metrics, *self._retired):
+            for write in withdraw(self._lease.keys, name, campaigns, variants):
+                self._lease.begin_write(*write)
+        self._lease.confirm()
+        self._notebook.drop(campaigns[: variants.count("")])
+
+    def _emptied(self, amended: pl.DataFrame) -> pl.DataFrame:
+        def with_wholes(arms: pl.DataFrame) -> pl.DataFrame:
+            return pl.concat([arms.with_columns(variant=pl.lit("")), arms]).unique()
+
+        emptied = with_wholes(amended)
+        if self._totals.campaign_count:
+            left = self._totals.of(_distinct([keys_of(amended)])).select(amended.columns)
+            emptied = emptied.join(with_wholes(left), amended.columns, how="anti")
+        return emptied.sort("variant")
 
     def _everything(self) -> Hashes:
         return self._helper.compute(self._totals.keys)

@@ -7,23 +7,30 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 import msgspec
+import polars as pl
 from msgspec.structs import replace as revise
 
 from stream_bayes.config import Config
 from stream_bayes.engine.bookkeeper import Bookkeeper, Evidence
 from stream_bayes.engine.checkpointer import Checkpointer
 from stream_bayes.engine.helper import Helper
+from stream_bayes.engine.loading import load
+from stream_bayes.engine.notebook import Notebook
 from stream_bayes.engine.publisher import Publisher
+from stream_bayes.engine.watcher import Watcher
+from stream_bayes.events.arrays import keep_heap
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.split import split_in_advance
+from stream_bayes.evidence import tallies
+from stream_bayes.evidence.buckets import HOUR
 from stream_bayes.evidence.ledger import Ledger
+from stream_bayes.evidence.records import Record
 from stream_bayes.evidence.seen import Seen
-from stream_bayes.evidence.totals import Totals
+from stream_bayes.evidence.totals import Totals, keys_of
 from stream_bayes.store import heartbeat, streams
 from stream_bayes.store.commit import Commit
 from stream_bayes.store.lease import Lease, Refused, read_state
 from stream_bayes.store.link import Link
-from stream_bayes.store.log import Record
 from stream_bayes.store.progress import Cursor, Progress, Published, entry_order
 from stream_bayes.store.reader import Reader
 
@@ -47,12 +54,16 @@ class Tenure:
     ) -> None:
         self._lease, self._helper, self._config, self._clock = lease, helper, config, clock
         state = read_state(lease.link, lease.keys)
-        self._totals, self._seen = Totals(), Seen(config.worker.remember_ids)
-        self._checkpointer = Checkpointer(lease, helper, state, clock)
-        unpublished = self._checkpointer.load(self._totals, self._seen)
-        self._publisher = Publisher(lease, helper, self._totals, config.metrics, clock)
-        self._publisher.begin_overhaul(state.metrics, unpublished)
-        evidence = Evidence(self._totals, self._seen, self._remember)
+        keep_heap()
+        self._totals, self._seen = Totals(clock), Seen(config.worker.remember_ids)
+        loaded, notebook = load(lease, helper, state, self._totals, self._seen), Notebook(lease)
+        self._checkpointer = Checkpointer(lease, helper, loaded, clock)
+        self._publisher = Publisher(lease, helper, self._totals, notebook, config.metrics, clock)
+        self._publisher.begin_overhaul(state.metrics, loaded.unpublished, loaded.amended_arms)
+        self._watcher = Watcher(helper, self._totals, notebook, config.metrics, clock)
+        self._settle = min(metric.settle for metric in config.metrics.values())
+        self._commands: list[tuple[Entries, streams.Ends]] = []
+        evidence = Evidence(self._totals, self._seen, notebook, self._remember)
         self._books = Bookkeeper(lease, helper, config, state.progress, evidence, clock)
         self._published = state.published
         if state.published.revision not in ("", lease.revision):
@@ -84,13 +95,18 @@ class Tenure:
             self._forget(unread=[entries.first_id for entries in batch.values()])
         for stream, entries in batch.items():
             if stream == self._lease.keys.control:
-                self._books.obey(entries)
+                self._commands.append((entries, streams.Ends.now(self._lease.link, self._config)))
             else:
                 self._books.count(stream, entries)
+        self._obey()
+        if self._books.amended:
+            raise Refused("stored evidence has been amended")
         if not self.behind or time.monotonic() >= self._publish_at:
             self._publish()
         self._publisher.step()
         self._checkpointer.step()
+        if not self.behind:
+            self._watcher.step()
         self._beat_if_due()
 
     def finish(self, *, thoroughly: bool) -> None:
@@ -101,9 +117,20 @@ class Tenure:
             self._publisher.step()
             self._beat_if_due()
         self._publish()
+        if thoroughly and not self.behind:
+            self._watcher.finish()
         while thoroughly and self._checkpointer.busy:
             self._checkpointer.step(wait=True)
         self._beat(final=True)
+
+    def _obey(self) -> None:
+        """A command waits for the events that were sent before it."""
+        while self._commands and not self._books.amended:
+            commands, ends = self._commands[0]
+            if self.behind and not ends._replace(command="0-0").reached_by(self.progress):
+                return
+            self._books.obey(commands)
+            del self._commands[0]
 
     def _read(self, wait: float) -> Future[dict[str, Entries]]:
         def read() -> dict[str, Entries]:
@@ -121,8 +148,14 @@ class Tenure:
 
     def _absorb(self, record: Record) -> None:
         self._seen.add(record.marks, record.at, record.amounts)
-        if record.tallies is not None:
-            self._publisher.note_changed(self._totals.add(record.tallies))
+        if (frame := record.tallies) is None:
+            return
+        self._publisher.note_changed(self._totals.add(frame))
+        finished = (self._clock() - self._settle) // HOUR * HOUR * 1e6
+        if frame["first"].to_numpy().min() < finished:
+            late = keys_of(tallies.live(frame).filter(pl.col("first") < finished))
+            self._publisher.note_late(late)
+            self._watcher.note_late(late)
 
     def _publish(self) -> None:
         started = time.monotonic()
@@ -134,7 +167,7 @@ class Tenure:
         self._publish_at = time.monotonic() + max(rest, _BACKLOG_PUBLISH_SECONDS)
 
     def _patience(self) -> float:
-        if self._publisher.overhauling:
+        if self._publisher.overhauling or self._watcher.busy:
             return 0
         if self._checkpointer.busy:
             return _CHECKPOINT_WAIT

@@ -1,11 +1,13 @@
 """The worker: it waits for the lease, serves a tenure, and starts again on any doubt."""
 
+import gc
 import logging
 import os
 import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from secrets import token_hex
 
 from redis import Redis, RedisError
@@ -69,7 +71,12 @@ class Worker:
     def _serve(self, *, drain: bool) -> None:
         self._goal, self._failures = None, 0
         try:
-            while not self._stopping:
+            for attempt in count():
+                if self._stopping:
+                    break
+                if attempt:
+                    # The last tenure's memory is held in cycles, and must go before a load.
+                    gc.collect()
                 try:
                     return self._attempt(drain=drain)
                 except Refused as refusal:

@@ -29,6 +29,7 @@ class Decoded:
     - `repeats`: how many identical messages the row stands for
     - `order`: the place in the stream of the first of them, shared by one message's events
     - `first`, `last`: their times in microseconds, from `ts` or else from their entries
+    - `dated`, only if they were imported: whether they had a `ts`
     """
 
     events: list[pl.DataFrame] = field(default_factory=list)
@@ -57,6 +58,7 @@ class Decoder:
     admit: Admit | None = None
     reject_silent: bool = True
     """For a wide row that yields no event. On a stream it is kept, as the mapping may be wrong."""
+    imported: bool = False
 
     def decode(self, entries: Entries) -> Decoded:
         parts = split(entries, self.source)
@@ -67,7 +69,7 @@ class Decoder:
             rows = Rows(messages, arrivals, alike(messages, arrivals))
             judged = self.judge(rows.cells(self.source.paths))
             if not judged.events.is_empty():
-                decoded.events.append(rows.timed(judged.events))
+                decoded.events.append(rows.timed(judged.events, imported=self.imported))
             decoded.rejections += rows.rejections(entries, judged.reasons, self.source.payload)
             decoded.received += int(rows.repeats[~judged.blank].sum())
             decoded.filtered += int(rows.repeats[judged.filtered].sum())

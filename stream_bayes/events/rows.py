@@ -52,7 +52,7 @@ class Rows:
             self._messages.fill(cells, [as_series(column) for _, column in columns], paths)
         return cells
 
-    def timed(self, events: pl.DataFrame) -> pl.DataFrame:
+    def timed(self, events: pl.DataFrame, *, imported: bool) -> pl.DataFrame:
         """Events with `repeats`, `order`, `first` and `last` in place of `row` and `ts`."""
         row = events["row"].to_numpy()
         holders, places = self._messages.locate(self._groups.first[row] if self._groups else row)
@@ -64,6 +64,9 @@ class Rows:
                 last = self._times(events, self._messages.locate(self._groups.last[row])[0])
         order = self._messages.entries[holders] * _PLACES_IN_ENTRY + places
         added = {"repeats": self.repeats[row], "order": order, "first": first, "last": last}
+        if imported:
+            dated = events["ts"].is_not_null() if "ts" in events.columns else None
+            added["dated"] = np.zeros(len(row), bool) if dated is None else dated
         kept = [column for column in events if column.name not in ("row", "ts")]
         return pl.DataFrame(kept + [pl.Series(name, values) for name, values in added.items()])
 

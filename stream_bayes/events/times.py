@@ -1,18 +1,20 @@
 """Event times, as whole microseconds since 1970."""
 
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from stream_bayes.errors import InputError
 from stream_bayes.events.arrays import as_series
-from stream_bayes.events.cells import as_text
+from stream_bayes.events.cells import as_text, shown
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _YEAR_ONE = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+_YEAR_9999 = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
 # A number of seconds this large would be past the year 5000, so it is in a smaller unit.
 _UNIT_LIMITS = [1e11, 1e14, 1e17]
 _MICROSECONDS_PER_UNIT = np.array([1e6, 1e3, 1, 1e-3])
@@ -35,6 +37,19 @@ def microseconds(column: pl.Series) -> pl.Series:
         if (written := (numbers.is_null() & column.is_not_null()) | short_date).any():
             times = _from_iso(as_text(column).filter(written), written).fill_null(times)
     return times.set((times < _YEAR_ONE).fill_null(False), None)
+
+
+def as_seconds(value: date | float | str, name: str) -> float:
+    """One time that a user gave, in any form that `ts` may have."""
+    # As text, a small number is more likely a year than a moment of 1970.
+    short = isinstance(value, str) and value.strip().isdigit() and len(value.strip()) < 8
+    found = None if short else microseconds(pl.Series([str(value)])).item()
+    if found is None or found > _YEAR_9999:
+        raise InputError(
+            f"{name} is {shown(str(value))}; it must be a time such as 2026-03-01 or"
+            " 2026-03-01T14:00Z, or Unix seconds."
+        )
+    return float(found / 1e6)
 
 
 def _from_unix(numbers: pl.Series) -> pl.Series:

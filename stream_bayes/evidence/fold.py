@@ -23,8 +23,13 @@ class Change:
     rejections: list[Rejection] = field(default_factory=list)
 
 
-def fold(entries: Entries, decoder: Decoder, seen: Seen, *, stream: str | None) -> Change:
-    """Tokens belong to their `stream`. With none, as in a replay, they are not checked."""
+def fold(
+    entries: Entries, decoder: Decoder, seen: Seen, *, stream: str | None, revised: bool = False
+) -> Change:
+    """Tokens belong to their `stream`. With none, as in a replay, they are not checked.
+
+    `revised` events replace others whose values are already in their users' totals.
+    """
     new: dict[str, Marks] = {}
     ledger = Ledger()
     if stream and decoder.source.token:
@@ -36,14 +41,14 @@ def fold(entries: Entries, decoder: Decoder, seen: Seen, *, stream: str | None) 
     ledger += Ledger(
         received=decoded.received, filtered=decoded.filtered, rejected=len(decoded.rejections)
     )
-    counted = tally(decoded.events, seen, wide=decoder.source.is_wide)
+    counted = tally(decoded.events, seen, wide=decoder.source.is_wide, revised=revised)
     new = {kind: each for kind, each in (new | counted.marks).items() if len(each)}
     return replace(
         counted, ledger=ledger + counted.ledger, marks=new, rejections=decoded.rejections
     )
 
 
-def tally(frames: list[pl.DataFrame], seen: Seen, *, wide: bool) -> Change:
+def tally(frames: list[pl.DataFrame], seen: Seen, *, wide: bool, revised: bool = False) -> Change:
     """The change that some checked events make, as `Decoded` describes them."""
     if not frames:
         return Change()
@@ -54,9 +59,10 @@ def tally(frames: list[pl.DataFrame], seen: Seen, *, wide: bool) -> Change:
     if "user" in events.columns:
         events, new["users"] = _mark_users(events, seen.sets["users"])
     amounts = None
-    if {"user", "value"} <= set(events.columns):
+    if {"user", "value"} <= set(events.columns) and not revised:
         events, amounts = seen.spending.crossed(events)
-    folded = tallies.add([_as_tallies(events)], tallies.BUCKETED) if events.height else None
+    key = (*tallies.BUCKETED, "imported")
+    folded = tallies.add([_as_tallies(events)], key) if events.height else None
     return Change(
         Ledger(applied=accepted - duplicates, duplicates=duplicates), folded, new, amounts
     )
@@ -134,6 +140,9 @@ def _as_tallies(events: pl.DataFrame) -> pl.DataFrame:
     repeats, count = pl.col("repeats").cast(pl.Float64), pl.col("count")
     columns = buckets.finest(pl.col("first"))
     columns |= {"count": count * repeats, "onset": pl.when(count > 0).then("first")}
+    if "dated" in events.columns:
+        origin = pl.when("dated").then(tallies.DATED).otherwise(tallies.UNDATED)
+        columns["imported"] = origin.cast(pl.UInt8)
     if "exposure" in events.columns:
         exposure = pl.col("exposure")
         columns["exposure"] = exposure * repeats

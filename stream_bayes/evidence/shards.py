@@ -24,14 +24,25 @@ def shard_numbers(frame: pl.DataFrame) -> NDArray[np.uint32]:
     return (campaign_tags(frame["campaign"]) >> 24).astype(np.uint32)
 
 
+def of_tags(tags: Collection[int] | None) -> list[int]:
+    """The shards that hold the tallies of these campaigns, or of all."""
+    return list(range(TALLY_SHARDS)) if tags is None else sorted({tag >> 24 for tag in tags})
+
+
+def decoded(stored: bytes) -> list[pl.DataFrame]:
+    """A shard that has been emptied holds no bytes."""
+    return [tallies.from_bytes(stored)] if stored else []
+
+
 def by_shard(frames: Sequence[pl.DataFrame], now: float) -> dict[int, pl.DataFrame]:
     """The frames added up in buckets that suit their age, and sorted so that they compress."""
-    ordered = []
+    ordered, frames = [], [frame for frame in frames if frame.height]
     if amounts := [frame for frame in frames if holds_amounts(frame)]:
         ordered.append(spending.added(amounts))
     if others := [frame for frame in frames if not holds_amounts(frame)]:
         coarse = buckets.coarsened(tallies.stack(others), now)
-        ordered.append(tallies.add([coarse], tallies.BUCKETED).sort(tallies.BUCKETED))
+        added = tallies.add([coarse], (*tallies.BUCKETED, *tallies.ORIGINS))
+        ordered.append(added.sort(tallies.BUCKETED))
     return {
         shard: part
         for frame in ordered
@@ -39,11 +50,3 @@ def by_shard(frames: Sequence[pl.DataFrame], now: float) -> dict[int, pl.DataFra
         .partition_by("shard", as_dict=True, include_key=False)
         .items()
     }
-
-
-def outside(frame: pl.DataFrame | None, shards: Collection[int]) -> pl.DataFrame | None:
-    """Its rows that belong to other shards, if any."""
-    if frame is None or not shards:
-        return frame
-    kept = frame.filter(~np.isin(shard_numbers(frame), list(shards)))
-    return None if kept.is_empty() else kept

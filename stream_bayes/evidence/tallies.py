@@ -16,6 +16,12 @@ as if nothing had been observed.
     least            the smallest value
     first, last      the times of the first and last message, in microseconds
     onset            the time of the first message with a count above zero
+    timed            `count` times its mean time in seconds, to the nearest five minutes
+
+Two more columns are part of the key, so that some evidence can be taken out again.
+
+    imported         it came from a file: `DATED` if the row had a time, or else `UNDATED`
+    retraction       the id of the retraction that keeps it from counting
 """
 
 from collections.abc import Sequence
@@ -24,8 +30,11 @@ import polars as pl
 
 SERIES = ("campaign", "variant", "event")
 BUCKETED = (*SERIES, "start", "span")
+ORIGINS = ("imported", "retraction")
+DATED, UNDATED = 1, 2
 
-_SUMS = ("count", "exposure", "exposed", "users", "campaign_users", "cross", "campaign_cross")
+PER_EVENT = ("count", "exposure", "exposed", "timed", "n", "total", "m2", "onset")
+_SUMS = (*PER_EVENT[:4], "users", "campaign_users", "cross", "campaign_cross")
 
 
 def _moments(prefix: str) -> dict[str, pl.Expr]:
@@ -43,13 +52,25 @@ _ADDITIONS = {
     **{name: pl.col(name).min() for name in ("least", "first", "onset")},
     "last": pl.col("last").max(),
 }
+COLUMNS = frozenset({*BUCKETED, *ORIGINS, *_ADDITIONS})
 
 
 def add(frames: Sequence[pl.DataFrame], by: Sequence[str]) -> pl.DataFrame:
     """One tally for each key."""
     together = stack(frames)
     present = set(together.columns)
-    return together.group_by(by).agg(**{k: how for k, how in _ADDITIONS.items() if k in present})
+    grouped = together.group_by([name for name in by if name in present])
+    return grouped.agg(**{name: how for name, how in _ADDITIONS.items() if name in present})
+
+
+def live(tallies: pl.DataFrame) -> pl.DataFrame:
+    if "retraction" not in tallies.columns:
+        return tallies
+    return tallies.filter(pl.col("retraction").is_null()).drop("retraction")
+
+
+def optional(tallies: pl.DataFrame, name: str, kind: type[pl.DataType]) -> pl.Expr:
+    return pl.col(name) if name in tallies.columns else pl.lit(None, kind)
 
 
 def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

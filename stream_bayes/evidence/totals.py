@@ -1,13 +1,19 @@
-"""Every campaign's lifetime tallies, at a cost for each use that follows the campaigns used."""
+"""Every campaign's tallies, at a cost for each use that follows the campaigns used."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from stream_bayes.evidence import tallies
+from stream_bayes.evidence import buckets, tallies
 from stream_bayes.evidence.hashing import Hashes
+from stream_bayes.evidence.history import SERIES_ID, History, Past, matches
 
 _FEWEST_TO_SETTLE = 200_000
 _MOST_PIECES = 32
+_NAMED = ("key", *tallies.SERIES)
 
 
 def keys_of(frame: pl.DataFrame) -> Hashes:
@@ -15,18 +21,44 @@ def keys_of(frame: pl.DataFrame) -> Hashes:
     return frame["campaign"].hash().to_numpy()
 
 
-class Totals:
-    """A settled frame sorted by key, and the recent tallies that are yet to be added to it."""
+class Stored(NamedTuple):
+    """Stored tallies, as memory holds them."""
 
-    def __init__(self) -> None:
+    lifetimes: pl.DataFrame
+    past: Past
+
+    @classmethod
+    def of(cls, ordered: pl.DataFrame) -> Self:
+        """From tallies in order of series, whose names need then be hashed only once each."""
+        differs = (pl.col(name).ne_missing(pl.col(name).shift()) for name in tallies.SERIES)
+        opens = ordered.select(pl.any_horizontal(differs)).to_series()
+        named = ordered.select(tallies.SERIES).filter(opens)
+        named = named.with_columns(key=keys_of(named))
+        numbered = ordered.drop("timed", strict=False).with_columns(
+            key=opens.cum_sum().set_sorted()
+        )
+        sums = tallies.add([numbered], ["key"]).sort("key").drop("key")
+        past = Past.of(named.with_columns(SERIES_ID), np.flatnonzero(opens.to_numpy()), ordered)
+        return cls(named.hstack(sums), past)
+
+
+class Totals:
+    """Lifetime tallies sorted by key, their history, and recent tallies that are in neither."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._settled: pl.DataFrame | None = None
         self._settled_keys: Hashes = np.empty(0, np.uint64)
+        self._history = History()
+        self._loaded: list[pl.DataFrame] = []
         self._recent: list[pl.DataFrame] = []
         self._recent_rows = 0
         self._settled_campaigns = 0
         self._unsettled_keys: set[int] = set()
         self.event_names: set[str] = set()
         self.variant_names: set[str] = set()
+        self.began = math.inf
+        """The time of the first event of all."""
 
     @property
     def campaign_count(self) -> int:
@@ -43,13 +75,27 @@ class Totals:
         nearest = self._settled_keys.take(self._settled_keys.searchsorted(keys), mode="clip")
         return keys.compress(nearest != keys)
 
+    def load(self, stored: Stored) -> None:
+        """`finish_loading` must follow the last, and precede any other use."""
+        self._note(stored.lifetimes)
+        self._loaded.append(stored.lifetimes)
+        self._history.add(stored.past)
+
+    def finish_loading(self) -> None:
+        if self._loaded:
+            self._history.join()
+            self._replace_settled(tallies.stack(self._loaded))
+            self._loaded = []
+
     def add(self, frame: pl.DataFrame) -> Hashes:
         """Take in more tallies, and return the keys of their campaigns."""
+        frame = tallies.live(frame)
         keys = keys_of(frame)
-        self._recent.append(frame.drop("start", "span", strict=False).with_columns(key=keys))
+        if not len(keys):
+            return keys
+        self._recent.append(frame.with_columns(key=keys))
         self._recent_rows += frame.height
-        self.event_names.update(frame["event"].unique())
-        self.variant_names.update(frame["variant"].unique())
+        self._note(frame)
         if self._recent_rows > max(_FEWEST_TO_SETTLE, len(self._settled_keys) // 2):
             self.settle()
             return keys
@@ -58,29 +104,47 @@ class Totals:
             self._recent = [tallies.stack(self._recent).rechunk()]
         return keys
 
+    def _note(self, frame: pl.DataFrame) -> None:
+        self.event_names.update(frame["event"].unique())
+        self.variant_names.update(frame["variant"].unique())
+        self.began = min(self.began, frame["first"].to_numpy().min() / 1e6)
+
     def settle(self) -> None:
         if self._recent:
-            frames = self._recent if self._settled is None else [self._settled, *self._recent]
-            self._settled = tallies.add(frames, ("key", *tallies.SERIES)).sort("key").rechunk()
-            self._settled_keys = self._settled["key"].to_numpy()
-            self._settled_campaigns = self._settled["key"].n_unique()
+            recent = buckets.timed(tallies.stack(self._recent))
+            fresh = tallies.add([recent], (*_NAMED, "start", "imported"))
+            self._history.add(Past.of_rows(fresh.with_columns(SERIES_ID).sort("series")))
+            self._history.tidy(self._clock())
+            frames = [fresh.drop("timed"), *([] if self._settled is None else [self._settled])]
+            self._replace_settled(tallies.add(frames, _NAMED))
             self._recent, self._recent_rows, self._unsettled_keys = [], 0, set()
+
+    def _replace_settled(self, lifetimes: pl.DataFrame) -> None:
+        self._settled = lifetimes.sort("key").rechunk()
+        self._settled_keys = self._settled["key"].to_numpy()
+        self._settled_campaigns = self._settled["key"].n_unique()
 
     def keys(self) -> Hashes:
         """Every campaign's key, in order."""
-        self.settle()
-        return pl.Series(self._settled_keys).unique().sort().to_numpy()
+        if self._recent_rows > _FEWEST_TO_SETTLE // 8:
+            # Or each slice of a pass over them would search all the recent tallies.
+            self.settle()
+        unsettled = np.fromiter(self._unsettled_keys, np.uint64)
+        return pl.Series(np.concatenate([self._settled_keys, unsettled])).unique().sort().to_numpy()
 
     def of(self, keys: Hashes) -> pl.DataFrame:
         """One lifetime tally for each variant and event of these campaigns."""
-        frames: list[pl.DataFrame] = []
+        frames = []
         if self._settled is not None:
-            starts = self._settled_keys.searchsorted(keys)
-            sizes = self._settled_keys.searchsorted(keys, side="right") - starts
-            shifts = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-            frames.append(self._settled[np.arange(len(shifts)) + shifts])
-        if not self._recent:
-            return frames[0]
+            frames.append(self._settled[matches(self._settled_keys, keys)])
+        return tallies.add([*frames, self._recent_of(keys)], _NAMED) if self._recent else frames[0]
+
+    def past_of(self, keys: Hashes) -> Past:
+        pieces = self._history.of(keys)
+        if self._recent and (recent := self._recent_of(keys)).height:
+            pieces.append(Past.of_rows(recent.with_columns(SERIES_ID)))
+        return Past.joined(pieces)
+
+    def _recent_of(self, keys: Hashes) -> pl.DataFrame:
         recent = tallies.stack(self._recent)
-        frames.append(recent.filter(recent["key"].is_in(pl.Series(keys).implode())))
-        return tallies.add(frames, tallies.SERIES)
+        return recent.filter(recent["key"].is_in(pl.Series(keys).implode()))

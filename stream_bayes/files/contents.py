@@ -7,18 +7,18 @@ from hashlib import sha256
 import numpy as np
 import polars as pl
 
-from stream_bayes.evidence.hashing import Hashes, hash_rows
+from stream_bayes.evidence.coverage import DAY_MICROSECONDS
+from stream_bayes.evidence.hashing import hash_rows
+from stream_bayes.evidence.tallies import SERIES, optional
 from stream_bayes.files.reading import Part
-
-SKETCH = 512
 
 
 class Contents:
     def __init__(self) -> None:
         self._sums: Counter[str] = Counter()
-        self._times: list[int] = []
-        self._pairs: Hashes = np.empty(0, np.uint64)
-        self._variants: Hashes = np.empty(0, np.uint64)
+        self._days: dict[int, tuple[int, int]] = {}
+        self._series = pl.DataFrame(schema=dict.fromkeys(SERIES, pl.String))
+        self._new_series: list[pl.DataFrame] = []
 
     def add(self, part: Part) -> None:
         if (events := part.events).is_empty():
@@ -29,24 +29,41 @@ class Contents:
             amounts = column.abs() if column.dtype.is_float() else column.is_not_null()
             self._sums[name] += amounts.fill_null(0).to_numpy() @ repeats
         if "ts" in events.columns:
-            times = pl.concat([pl.Series("ts", self._times, pl.Int64), events["ts"].drop_nulls()])
-            self._times = times.sort().gather([0, -1]).to_list() if len(times) else []
-        self._pairs = _smallest(self._pairs, events.select("campaign", "event"))
-        if "variant" in events.columns:
-            self._variants = _smallest(self._variants, events.select("variant"))
+            ts = pl.col("ts")
+            days = events.drop_nulls("ts").group_by(day=ts // DAY_MICROSECONDS)
+            for day, first, last in days.agg(first=ts.min(), last=ts.max()).iter_rows():
+                held = self._days.get(day, (first, last))
+                self._days[day] = min(first, held[0]), max(last, held[1])
+        self._new_series.append(with_variant(events).select(SERIES).unique())
+        if sum(map(len, self._new_series)) > self._series.height:
+            self._gather()
 
     @property
-    def pairs(self) -> list[int]:
-        """The smallest hashes of its (campaign, event) pairs: all of them, if there are few."""
-        return list(self._pairs.tolist())
+    def series(self) -> pl.DataFrame:
+        """Each campaign, variant and event once."""
+        self._gather()
+        return self._series
+
+    @property
+    def times(self) -> list[tuple[int, int]]:
+        """The first and last microsecond of each day."""
+        return sorted(self._days.values())
 
     @property
     def fingerprint(self) -> str:
         sums = {name: f"{total:.9g}" for name, total in self._sums.items() if total}
-        parts = [sums, self._times, self.pairs, self._variants.tolist()]
-        return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+        names = int(np.bitwise_xor.reduce(hash_rows(self.series, list(SERIES))))
+        return sha256(json.dumps([sums, self.times, names], sort_keys=True).encode()).hexdigest()[
+            :16
+        ]
+
+    def _gather(self) -> None:
+        if self._new_series:
+            self._series, self._new_series = (
+                pl.concat([self._series, *self._new_series]).unique(),
+                [],
+            )
 
 
-def _smallest(held: Hashes, names: pl.DataFrame) -> Hashes:
-    hashes = hash_rows(names.unique().drop_nulls(), names.columns) >> np.uint64(20)
-    return np.union1d(held, hashes)[:SKETCH]
+def with_variant(events: pl.DataFrame) -> pl.DataFrame:
+    return events.with_columns(variant=optional(events, "variant", pl.String).fill_null(""))

@@ -1,22 +1,28 @@
 """Sending a file to Redis, once however often it is tried."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.encode import within_size
+from stream_bayes.evidence.amendments import shares_arm
+from stream_bayes.evidence.coverage import DAY_MICROSECONDS, Coverage, Overlap, superseding
+from stream_bayes.evidence.hashing import hash_rows
+from stream_bayes.evidence.records import Record
 from stream_bayes.files.blocks import Options
-from stream_bayes.files.contents import SKETCH, Contents
+from stream_bayes.files.contents import Contents, with_variant
 from stream_bayes.files.opening import File
+from stream_bayes.files.overlaps import Terms
 from stream_bayes.files.reading import Part, Reading, Report, explained
-from stream_bayes.store.imports import Import, Imports
+from stream_bayes.store.imports import Claim, Fields, Import, Imports
 
 _ENTRY_MESSAGES = 20_000
-_BACKLOG_POLL = 0.05
 
 Notify = Callable[[str], None]
 """Told the present stage, often."""
@@ -25,8 +31,17 @@ Notify = Callable[[str], None]
 @dataclass(frozen=True)
 class Outcome:
     report: Report
-    earlier: Import | None
+    earlier: Import | None = None
     """The same import, if it had been begun or finished before."""
+    replaced: int = 0
+    """How many earlier imports lost figures to it."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    record: Import
+    claim: Claim | None
+    replaced: Sequence[Overlap]
 
 
 @dataclass(frozen=True)
@@ -35,73 +50,134 @@ class Importer:
     decoder: Decoder
     options: Options
     excused: Collection[str]
+    terms: Terms
 
-    def run(self, file: File, notify: Notify, *, again: bool = False) -> Outcome:
+    def run(self, file: File, notify: Notify) -> Outcome:
         """The whole file is checked first, so that one which is refused sends nothing."""
         with explained(file.name):
             version, digest = file.version, file.digest()
-        checking = Reading(file, self.decoder, self.options, self.excused)
-        contents = Contents()
-        for part in checking.parts(grouped=True):
+        checking, contents = Reading(file, self.decoder, self.options, self.excused), Contents()
+        for part in self._within_days(checking, grouped=True):
             contents.add(part)
             notify("checking")
         content, report = f"{digest}:{checking.layout.sheet}", checking.report
-        variant = self.decoder.source.set.get("variant")
-        this = Import(
-            contents.fingerprint, contents.pairs, sorted(report.events), variant, time.time()
-        )
-        others = {each.fingerprint: each for each in self.imports.of(content)}
-        earlier = others.pop(this.fingerprint, None)
-        if report.good and not (earlier and earlier.finished):
-            if not (again or earlier):
-                _refuse_overlap(file, this, others.values())
-            self._send(file, version, content, earlier or this, notify)
-        return Outcome(report, earlier)
+        while not contents.series.is_empty():
+            plan = self._plan(file, content, contents)
+            if plan.record.finished or self._send(file, version, content, plan, notify):
+                return Outcome(report, None if plan.claim else plan.record, len(plan.replaced))
+        return Outcome(report)
+
+    def _plan(self, file: File, content: str, contents: Contents) -> _Plan:
+        # In this order, an import that begins meanwhile either is found or defeats the claim.
+        others, fingerprint = self.imports.coverages(), contents.fingerprint
+        earlier = self.imports.record(content, fingerprint)
+        new, arms = self._coverage(file, contents), contents.series.drop("event").unique()
+        overlaps = [
+            Overlap(number, other, shared)
+            for number, other in enumerate(others)
+            if new.may_overlap(other) and not (earlier and number == earlier.number)
+            if (shared := arms.filter(shares_arm(self.imports.covered_arms(number)))).height
+        ]
+        later = [each for each in overlaps if earlier and each.number > earlier.number]
+        # Since replaced itself, a file can be put back in force.
+        if earlier and not (new.replaces and any(each.coverage.replaces for each in later)):
+            if not earlier.finished:
+                self.terms.check(new, [each for each in later if each.coverage.replaces])
+            replacing = self.imports.coverages()[earlier.number].replaces and not earlier.finished
+            before = [each for each in overlaps if replacing and each.number < earlier.number]
+            return _Plan(earlier, None, before)
+        self.terms.check(new, overlaps)
+        replaced = overlaps if new.replaces else []
+        amendments = superseding(new, replaced) if replaced else ()
+        claim = Claim(new, arms, [Record(0, 0, amendment=each).encode() for each in amendments])
+        return _Plan(Import(fingerprint, new.at, len(others)), claim, replaced)
+
+    def _coverage(self, file: File, contents: Contents) -> Coverage:
+        source, times, days = self.decoder.source, contents.times, None
+        if times:
+            found = times[0][0] // DAY_MICROSECONDS, times[-1][1] // DAY_MICROSECONDS
+            first, last = (
+                own if given is None else given
+                for given, own in zip(self.terms.days, found, strict=True)
+            )
+            days = first, last
+        # A column that is now blank throughout still revises its event, to nothing.
+        events = sorted({*contents.series["event"].unique(), *source.count, *source.value})
+        return Coverage(file.name, time.time(), events, days, times, self.terms.mode == "replace")
 
     def _send(
-        self, file: File, version: tuple[int, int], content: str, record: Import, notify: Notify
-    ) -> None:
-        start = 0
-        for part in Reading(file, self.decoder, self.options, self.excused).parts(grouped=False):
+        self, file: File, version: tuple[int, int], content: str, plan: _Plan, notify: Notify
+    ) -> bool:
+        """False if another import began first, so that the plan must be made again."""
+        reading = Reading(file, self.decoder, self.options, self.excused)
+        record: Import | None = plan.record
+        start, claim = 0, plan.claim
+        for part in self._within_days(reading, grouped=False):
             if file.version != version:
                 raise InputError(f"{file.name}: it changed while it was being imported.")
             end = start + len(part.rows.repeats)
-            while not record.finished and record.sent < end:
-                payload, count = _payload(part, record.sent - start)
-                while not self.imports.has_room(len(payload)):
-                    notify("waiting")
-                    time.sleep(_BACKLOG_POLL)
-                record = self.imports.advance(content, record, record.sent + count, payload)
+            while record and not record.finished and record.sent < end:
+                entries, count = _entries(part, record.sent - start, plan)
+                self.imports.wait_for_room(entries, lambda: notify("waiting"))
+                moved = replace(record, sent=record.sent + count)
+                record, claim = self.imports.advance(content, record, moved, entries, claim), None
+                if not record or record.number != plan.record.number:
+                    return False
                 notify("sending")
             start = end
-        self.imports.finish(content, record)
+        assert record
+        self.imports.advance(content, record, replace(record, finished=True), [])
+        return True
+
+    def _within_days(self, reading: Reading, *, grouped: bool) -> Iterator[Part]:
+        first, last = self.terms.days
+        for part in reading.parts(grouped=grouped):
+            if (first, last) == (None, None) or part.events.is_empty():
+                yield part
+                continue
+            if "ts" not in part.events.columns:
+                raise InputError("--first-day and --last-day need dates; name them with --map ts=.")
+            day = pl.col("ts") // DAY_MICROSECONDS
+            inside = day.is_between(day if first is None else first, day if last is None else last)
+            outside = part.events.filter(~inside)["row"].unique().to_numpy()
+            reading.report.good -= (left_out := int(part.rows.repeats[outside].sum()))
+            reading.report.filtered += left_out
+            yield Part(part.rows, part.events.filter(inside.fill_null(True)))
 
 
-def _payload(part: Part, first: int) -> tuple[bytes, int]:
+def _entries(part: Part, first: int, plan: _Plan) -> tuple[list[Fields], int]:
     """Some rows from this one on. A row's events stay together, so progress is a number of rows."""
+    if part.events.is_empty():
+        return [], len(part.rows.repeats) - first
 
-    def encode(rows: range) -> bytes:
-        if part.events.is_empty():
-            return b""
-        events = part.events.filter(pl.col("row").is_between(rows[0], rows[-1])).sort("row")
-        events = events.drop("row").with_columns(pl.col("^ts$").cast(pl.Datetime("us")))
-        return events.write_ipc_stream(
-            None, compression="zstd", compat_level=pl.CompatLevel.oldest()
-        ).getvalue()
+    def chosen(rows: range) -> pl.DataFrame:
+        return part.events.filter(pl.col("row").is_between(rows[0], rows[-1])).sort("row")
 
     rows = range(len(part.rows.repeats))[first : first + _ENTRY_MESSAGES]
-    return next(within_size(rows, encode))
+    payload, count = next(within_size(rows, lambda some: _payload(chosen(some))))
+    if not (plan.replaced and {"id", "user"} & set(part.events.columns)):
+        return [{"data": payload}] if payload else [], count
+    new, revised = _split(chosen(rows[:count]), plan)
+    both = ({"data": _payload(new)}, {"data": _payload(revised), "revised": b"1"})
+    return [fields for fields in both if fields["data"]], count
 
 
-def _refuse_overlap(file: File, this: Import, others: Collection[Import]) -> None:
-    for other in others:
-        if this.variant and other.variant and this.variant != other.variant:
-            continue
-        partly_known = SKETCH in (len(this.pairs), len(other.pairs))
-        events = set(this.events) & set(other.events)
-        if events and (partly_known or set(this.pairs) & set(other.pairs)):
-            done = "was already imported" if other.finished else "was imported in part"
-            raise InputError(
-                f"{file.name}: it {done} with other options, which gave some of the same events"
-                " to the same campaigns, so nothing was sent. To count it anyway use --again."
-            )
+def _split(events: pl.DataFrame, plan: _Plan) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The events that are new, and those that a replaced import may have had."""
+    held = pl.any_horizontal(each.holds(events) for each in plan.replaced)
+    had = with_variant(events).select(held).to_series()
+    revised = events.filter(had)
+    if "id" in events.columns:
+        # As they are, they would be taken for duplicates of the events that have just been removed.
+        hashes = hash_rows(revised.select(pl.col("id").fill_null("")), ["id"])
+        own = pl.Series(hashes ^ np.uint64(plan.record.number)).cast(pl.String)
+        revised = revised.with_columns(id=pl.when(pl.col("id").is_not_null()).then(own))
+    return events.filter(~had), revised
+
+
+def _payload(events: pl.DataFrame) -> bytes:
+    if events.is_empty():
+        return b""
+    events = events.drop("row").with_columns(pl.col("^ts$").cast(pl.Datetime("us")))
+    oldest = pl.CompatLevel.oldest()
+    return events.write_ipc_stream(None, compression="zstd", compat_level=oldest).getvalue()

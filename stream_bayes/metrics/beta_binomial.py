@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import StrictBool, model_validator
 
-from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.free_priors import AnyPrior, any_prior
-from stream_bayes.metrics.metric import Metric, Observed, check_one_name_each
+from stream_bayes.metrics.metric import Metric, Observed, Sample, check_one_name_each
 from stream_bayes.metrics.priors import BetaPrior
+from stream_bayes.metrics.sums import Sums
 from stream_bayes.models import Binomial, learn_beta
+from stream_bayes.models.distribution import Floats, ratio
 from stream_bayes.settings import EventNames
 
 # Fractional counts that are equal on paper may differ in their last digits.
@@ -21,6 +22,7 @@ _ROUNDING = 1 + 1e-12
 class BetaBinomial(Metric):
     statistics = ("successes", "trials")
     learner = learn_beta
+    is_rate = True
 
     model: Literal["beta-binomial"] = "beta-binomial"
     trials: EventNames = ("impression",)
@@ -43,12 +45,12 @@ class BetaBinomial(Metric):
     def awaits(self, known_events: Collection[str]) -> bool:
         return not any(name in known_events for name in self.successes)
 
-    def covers(self, arms: Arms) -> NDArray[np.bool_]:
+    def covers(self, arms: Sums) -> NDArray[np.bool_]:
         if self.wait_for_success and self.awaits(arms.known_events):
             return np.zeros(len(arms), dtype=bool)
         return super().covers(arms)
 
-    def observe(self, arms: Arms) -> Observed:
+    def observe(self, arms: Sums) -> Observed:
         trials, successes = (
             arms.users(events) if self.unit == "user" else arms.sum("count", events)
             for events in (self.trials, self.successes)
@@ -61,6 +63,12 @@ class BetaBinomial(Metric):
 
     def likelihood(self, *statistics: Any) -> Binomial:
         return Binomial(*statistics)
+
+    def sample(self, *statistics: Floats) -> Sample:
+        successes, trials = statistics
+        rate = np.minimum(ratio(successes, trials), 1)
+        rarer = np.minimum(rate, 1 - rate)
+        return Sample(successes, trials, rate * (1 - rate), ratio(5, rarer, np.inf))
 
     @property
     def quantity(self) -> str:

@@ -4,17 +4,19 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.free_priors import AnyPrior, any_prior
-from stream_bayes.metrics.metric import Metric, Observed
+from stream_bayes.metrics.metric import Metric, Observed, Sample
 from stream_bayes.metrics.priors import GammaPrior
+from stream_bayes.metrics.sums import Sums
 from stream_bayes.models import Exponential, learn_gamma
+from stream_bayes.models.distribution import Floats
 from stream_bayes.settings import EventNames
 
 
 class GammaExponential(Metric):
     statistics = ("n", "total")
     learner = learn_gamma
+    is_rate = True
 
     model: Literal["gamma-exponential"] = "gamma-exponential"
     unit: Literal["event"] = "event"
@@ -28,7 +30,7 @@ class GammaExponential(Metric):
     def needs(self) -> dict[str, tuple[str, ...]]:
         return {"wait": self.values}
 
-    def observe(self, arms: Arms) -> Observed:
+    def observe(self, arms: Sums) -> Observed:
         n, total = arms.sum("n", self.values), arms.sum("total", self.values)
         # Values stored before this metric existed may be negative, and cannot be taken out again.
         negative = arms.least("least", self.values) < 0
@@ -37,6 +39,9 @@ class GammaExponential(Metric):
 
     def likelihood(self, *statistics: Any) -> Exponential:
         return Exponential(*statistics)
+
+    def sample(self, *statistics: Floats) -> Sample:
+        return Sample.of_count(*statistics)
 
     @property
     def quantity(self) -> str:

@@ -2,13 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BeforeValidator, Field
 
-from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.free_priors import AnyPrior, any_prior
-from stream_bayes.metrics.metric import Metric, Observed
+from stream_bayes.metrics.metric import Metric, Observed, Sample
 from stream_bayes.metrics.priors import GammaPrior
+from stream_bayes.metrics.sums import Sums
 from stream_bayes.models import Poisson, learn_gamma
 from stream_bayes.models.distribution import Floats
 from stream_bayes.settings import EventName, EventNames, parse_duration
@@ -27,6 +26,7 @@ def _valid_duration(per: object) -> object:
 class GammaPoisson(Metric):
     statistics = ("events", "exposure")
     learner = learn_gamma
+    is_rate = True
 
     model: Literal["gamma-poisson"] = "gamma-poisson"
     unit: Literal["event"] = "event"
@@ -36,36 +36,33 @@ class GammaPoisson(Metric):
 
     @property
     def events(self) -> tuple[str, ...]:
-        per_event = self.per != "exposure" and not _is_duration(self.per)
+        per_event = self.per != "exposure" and not self.on_the_clock
         return (*self.counted, self.per) if per_event else self.counted
+
+    @property
+    def on_the_clock(self) -> bool:
+        return _is_duration(self.per)
 
     def needs(self) -> dict[str, tuple[str, ...]]:
         return {"exposure": self.counted} if self.per == "exposure" else {}
 
-    def observe(self, arms: Arms) -> Observed:
+    def observe(self, arms: Sums) -> Observed:
         if self.per == "exposure":
             # Events stored before this metric existed may have no exposure, and are left out.
             events, exposure = (arms.sum(name, self.counted) for name in ("exposed", "exposure"))
-        elif _is_duration(self.per):
-            events, exposure = self._on_the_clock(arms)
+        elif self.on_the_clock:
+            events, seconds = arms.on_the_clock(self.counted)
+            exposure = seconds / parse_duration(self.per)
         else:
             events, exposure = arms.sum("count", self.counted), arms.sum("count", [self.per])
         flags = {"no_exposure": (events > 0) & (exposure == 0)}
         return Observed({"events": events, "exposure": exposure}, flags)
 
-    def _on_the_clock(self, arms: Arms) -> tuple[Floats, Floats]:
-        """Exposure runs to now: stopping at the last event would overstate every rate."""
-        start = arms.earliest("first", arms.known_events)
-        end = np.fmax(arms.latest(self.counted), np.fmax(start, arms.now))
-        events = arms.sum("count", self.counted)
-        # The event that starts the clock was not waited for, so it says nothing of the rate.
-        started_clock = arms.earliest("onset", self.counted) == start
-        return events - started_clock * np.minimum(events, 1), (end - start) / parse_duration(
-            self.per
-        )
-
     def likelihood(self, *statistics: Any) -> Poisson:
         return Poisson(*statistics)
+
+    def sample(self, *statistics: Floats) -> Sample:
+        return Sample.of_count(*statistics)
 
     @property
     def quantity(self) -> str:

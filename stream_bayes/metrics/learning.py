@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import polars as pl
-
 from stream_bayes.evidence.totals import Totals
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.metric import Metric
@@ -15,17 +13,16 @@ Priors = dict[str, Family]
 MOST_CAMPAIGNS = 200_000
 
 
-def fleet(totals: Totals) -> pl.DataFrame | None:
-    """The tallies to learn from. Keys are hashes, so the first are a fair sample."""
-    return totals.of(totals.keys()[:MOST_CAMPAIGNS]) if totals.campaign_count else None
+def fleet(totals: Totals, now: float) -> Arms | None:
+    """The lifetimes to learn from. Keys are hashes, so the first are a fair sample."""
+    return Arms(totals, totals.keys()[:MOST_CAMPAIGNS], now) if totals.campaign_count else None
 
 
 def learning(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
     return {name: metric for name, metric in metrics.items() if metric.learns}
 
 
-def learn(metrics: Mapping[str, Metric], tallies: pl.DataFrame | None, now: float) -> Priors:
-    if tallies is None:
+def learn(metrics: Mapping[str, Metric], arms: Arms | None) -> Priors:
+    if arms is None:
         return {}
-    arms = Arms(tallies, set(tallies["event"].unique()), now)
     return {name: prior for name, metric in metrics.items() if (prior := metric.learn(arms))}

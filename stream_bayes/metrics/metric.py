@@ -3,19 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import StrictBool, model_validator
 
-from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.free_priors import AnyPrior, GridSettings, Learned
+from stream_bayes.metrics.lens import Lens
 from stream_bayes.metrics.priors import FamilyPrior, Level
+from stream_bayes.metrics.sums import Sums
 from stream_bayes.models.belief import Inputs
-from stream_bayes.models.distribution import Family, Floats, Mask
+from stream_bayes.models.distribution import Family, Floats, Mask, ratio
 from stream_bayes.models.likelihood import Likelihood
 from stream_bayes.models.updating import update
-from stream_bayes.settings import Settings
+from stream_bayes.settings import Duration, Settings, spelt
+
+_LONGEST_WINDOW = 400 * 86_400
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,24 @@ class Observed:
     flags: dict[str, Mask] = field(default_factory=dict)
 
 
+class Sample(NamedTuple):
+    """The evidence as a total whose mean and variance both grow in step with a size.
+
+    That is all that comparing periods or arms needs to know of a model.
+    """
+
+    total: Floats
+    size: Floats
+    variance: Floats
+    """For each unit of size."""
+    enough: Floats
+    """The size at which the total is roughly normal."""
+
+    @classmethod
+    def of_count(cls, events: Floats, exposure: Floats) -> "Sample":
+        return cls(events, exposure, ratio(events, exposure), 5 * ratio(exposure, events, np.inf))
+
+
 class Metric(Settings, ABC):
     """To add a model, subclass this in a new file and list it in `registry`."""
 
@@ -34,6 +55,8 @@ class Metric(Settings, ABC):
     """The observed fields, in the order that `likelihood` takes them. A table shows two."""
     learner: ClassVar[Callable[..., Family | None]]
     """Fits a prior to many campaigns' statistics, in a model that can learn one."""
+    is_rate: ClassVar[bool] = False
+    """Whether its sample's total is a count, in which changes can be looked for."""
 
     model: str
     prior: AnyPrior
@@ -41,6 +64,23 @@ class Metric(Settings, ABC):
     level: Level = 0.95
     interval: Literal["equal-tailed", "hdi"] = "equal-tailed"
     unit: Literal["event", "user"] = "event"
+    window: Duration | None = None
+    half_life: Duration | None = None
+    changes: StrictBool = True
+    settle: Duration = 300.0
+
+    @model_validator(mode="after")
+    def _usable_memory(self) -> Self:
+        if self.window and self.half_life:
+            raise ValueError("it takes a window or a half_life, not both")
+        if self.forgets and self.unit == "user":
+            raise ValueError(
+                'with unit = "user" it takes no window or half_life, since a user is counted only'
+                " when first seen"
+            )
+        if self.window and self.window > _LONGEST_WINDOW:
+            raise ValueError('a window can be at most "400d", as older days are merged into one')
+        return self
 
     @model_validator(mode="after")
     def _usable_prior(self) -> Self:
@@ -57,10 +97,13 @@ class Metric(Settings, ABC):
         """The names of the events that it counts."""
 
     @abstractmethod
-    def observe(self, arms: Arms) -> Observed: ...
+    def observe(self, arms: Sums) -> Observed: ...
 
     @abstractmethod
     def likelihood(self, *statistics: Any) -> Likelihood: ...
+
+    @abstractmethod
+    def sample(self, *statistics: Floats) -> Sample: ...
 
     @property
     @abstractmethod
@@ -71,7 +114,7 @@ class Metric(Settings, ABC):
         """By a field of `Needs`, the events that it cannot use without that."""
         return {}
 
-    def covers(self, arms: Arms) -> Mask:
+    def covers(self, arms: Sums) -> Mask:
         """Which arms have a hash."""
         return arms.users(self.events) > 0 if self.unit == "user" else arms.has(self.events)
 
@@ -80,7 +123,26 @@ class Metric(Settings, ABC):
         return False
 
     def describe(self) -> str:
-        return f"{self.quantity}{', each user once' * (self.unit == 'user')}, from {self.prior}"
+        parts = [self.quantity, "each user once" * (self.unit == "user")]
+        parts += [f"over the last {spelt(self.window)}"] if self.window else []
+        parts += [f"with a half-life of {spelt(self.half_life)}"] if self.half_life else []
+        return ", ".join([*filter(None, parts), f"from {self.prior}"])
+
+    def sampled(self, arms: Sums) -> Sample:
+        fields = self.observe(arms).fields
+        return self.sample(*(fields[name] for name in self.statistics))
+
+    @property
+    def forgets(self) -> bool:
+        return bool(self.window or self.half_life)
+
+    @property
+    def on_the_clock(self) -> bool:
+        """Whether silence is evidence."""
+        return False
+
+    def lens(self, now: Floats | float, *, live: bool = True) -> Lens:
+        return Lens(now, now - (self.window or np.inf), self.half_life, live)
 
     @property
     def learns(self) -> bool:
@@ -90,7 +152,7 @@ class Metric(Settings, ABC):
     def uses_grid(self) -> bool:
         return bool(self.grid) or not isinstance(self.prior, FamilyPrior | Learned)
 
-    def learn(self, arms: Arms) -> Family | None:
+    def learn(self, arms: Sums) -> Family | None:
         """A prior fitted to these campaigns, if they allow one."""
         fields, chosen = self.observe(arms).fields, self.covers(arms) & arms.is_whole
         return type(self).learner(*(fields[name][chosen] for name in self.statistics))

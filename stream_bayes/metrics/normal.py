@@ -3,9 +3,10 @@
 from abc import ABC
 from typing import Annotated, Any, Literal
 
-from stream_bayes.metrics.arms import Arms
+import numpy as np
+
 from stream_bayes.metrics.free_priors import AnyPrior, any_prior
-from stream_bayes.metrics.metric import Metric, Observed
+from stream_bayes.metrics.metric import Metric, Observed, Sample
 from stream_bayes.metrics.priors import (
     Amount,
     InverseGammaPrior,
@@ -13,7 +14,9 @@ from stream_bayes.metrics.priors import (
     NormalPrior,
     Positive,
 )
+from stream_bayes.metrics.sums import Sums
 from stream_bayes.models import KnownMean, KnownSigma, Measurements
+from stream_bayes.models.distribution import Floats, ratio
 from stream_bayes.settings import EventNames
 
 
@@ -34,8 +37,12 @@ class _OfValues(Metric, ABC):
     def needs(self) -> dict[str, tuple[str, ...]]:
         return {"value": self.values}
 
-    def observe(self, arms: Arms) -> Observed:
+    def observe(self, arms: Sums) -> Observed:
         return Observed(dict(zip(self.statistics, arms.moments(self.values), strict=True)))
+
+    def sample(self, *statistics: Floats) -> Sample:
+        n, mean, squares = statistics
+        return Sample(n * mean, n, ratio(squares, n - 1), np.full(len(n), 5.0))
 
 
 class NormalMean(_OfValues):
@@ -45,6 +52,10 @@ class NormalMean(_OfValues):
 
     def likelihood(self, *statistics: Any) -> KnownSigma:
         return KnownSigma(*statistics, sigma=self.sigma)
+
+    def sample(self, *statistics: Floats) -> Sample:
+        found = super().sample(*statistics)
+        return found._replace(variance=np.full(len(found.size), self.sigma**2))
 
 
 class NormalVariance(_OfValues):
@@ -59,12 +70,17 @@ class NormalVariance(_OfValues):
     def likelihood(self, *statistics: Any) -> KnownMean:
         return KnownMean(*statistics, mean=self.mean)
 
+    def sample(self, *statistics: Floats) -> Sample:
+        n, mean, squares = statistics
+        errors = squares + n * (mean - self.mean) ** 2
+        return Sample(errors, n, 2 * ratio(errors, n) ** 2, np.full(len(n), 10.0))
+
 
 class NormalBoth(_OfValues):
     model: Literal["normal-inverse-gamma"] = "normal-inverse-gamma"
     prior: Annotated[AnyPrior, any_prior(NormalInverseGammaPrior)] = NormalInverseGammaPrior()
 
-    def observe(self, arms: Arms) -> Observed:
+    def observe(self, arms: Sums) -> Observed:
         fields = super().observe(arms).fields
         return Observed(fields, {"no_spread": fields["sum_squares"] == 0})
 

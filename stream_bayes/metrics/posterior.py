@@ -49,7 +49,7 @@ class Posterior(Belief):
 
     @cached_property
     def inputs(self) -> Inputs:  # type: ignore[override]
-        return self._settings.inputs(self.fields)
+        return self.required_settings.inputs(self.fields)
 
     @property
     def mean(self) -> float | None:
@@ -83,10 +83,10 @@ class Posterior(Belief):
         if not isinstance(prior, dict | str):
             return super().with_prior(prior)
         try:
-            settings = self._settings.with_prior(prior)
+            settings = self.required_settings.with_prior(prior)
         except ValidationError as error:
             raise ConfigError(explain(error)) from None
-        if settings.learns and not self._settings.learns:
+        if settings.learns and not self.required_settings.learns:
             raise ConfigError(f"metric {self.metric} does not learn a prior.")
         prior, data, grid = settings.inputs(self.fields)
         return Belief(prior, data, grid=grid)
@@ -96,7 +96,12 @@ class Posterior(Belief):
         return names | ({"variant": self.variant} if self.variant else {}) | self.fields
 
     @property
-    def _settings(self) -> Metric:
+    def learned_prior(self) -> Any:
+        learned = self.required_settings.learns and "prior_not_learned" not in self.flags
+        return self.inputs.prior if learned else None
+
+    @property
+    def required_settings(self) -> Metric:
         if self.settings is None or self.settings.model != self.fields["model"]:
             raise StreamBayesError(f"metric {self.metric} has changed, and is being republished.")
         return self.settings

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.free_priors import AnyPrior, any_prior
-from stream_bayes.metrics.metric import Metric, Observed, check_one_name_each
+from stream_bayes.metrics.metric import Metric, Observed, Sample, check_one_name_each
 from stream_bayes.metrics.priors import GammaPrior
-from stream_bayes.models.distribution import ratio
+from stream_bayes.metrics.sums import Sums
+from stream_bayes.models.distribution import Floats, ratio
 from stream_bayes.models.revenue import Revenue, trial_squares
 from stream_bayes.settings import EventNames
 
@@ -38,7 +38,7 @@ class RevenuePerTrial(Metric):
     def needs(self) -> dict[str, tuple[str, ...]]:
         return {"value": self.values, "user": self.events if self.unit == "user" else ()}
 
-    def observe(self, arms: Arms) -> Observed:
+    def observe(self, arms: Sums) -> Observed:
         if self.unit == "user":
             trials, n = arms.users(self.trials), arms.users(self.values)
             count, mean, squares = arms.moments(self.values, "user_")
@@ -59,3 +59,7 @@ class RevenuePerTrial(Metric):
 
     def likelihood(self, *statistics: Any) -> Revenue:
         return Revenue(*statistics)
+
+    def sample(self, *statistics: Floats) -> Sample:
+        trials, total, squares, n, _ = statistics
+        return Sample(total, trials, ratio(squares, trials), 20 * ratio(trials, n, np.inf))

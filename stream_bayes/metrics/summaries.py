@@ -1,7 +1,7 @@
 """The fields of the posterior hashes."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.posterior import Posterior
+from stream_bayes.metrics.sums import Sums
 from stream_bayes.models.distribution import Family, Floats, Mask
 from stream_bayes.models.updating import update
 
@@ -33,17 +34,40 @@ class Summaries:
         """Those of some campaigns in order of name, each followed by its variants."""
         arms = enumerate(zip(self.campaigns, self.variants, strict=True))
         chosen = sorted((arm, row) for row, arm in arms if arm[0] in campaigns)
-        fields = self.fields[[row for _, row in chosen]]
-        numbers = (column for column in fields if column.dtype.is_float())
-        whole = [each.name for each in numbers if ((each % 1 == 0) & (each.abs() < 1e15)).all()]
-        rows = zip(chosen, fields.cast(dict.fromkeys(whole, pl.Int64)).to_dicts(), strict=True)
+        rows = zip(chosen, as_rows(self.fields[[row for _, row in chosen]]), strict=True)
         return [Posterior.of(name, *arm, row, metric) for (arm, _), row in rows]
 
 
-def summarise(metric: Metric, arms: Arms, covered: Mask, learned: Family | None) -> Summaries:
-    observed, count = metric.observe(arms), int(covered.sum())
+def as_rows(fields: pl.DataFrame) -> list[dict[str, Any]]:
+    numbers = (column for column in fields if column.dtype.is_float())
+    whole = [each.name for each in numbers if ((each % 1 == 0) & (each.abs() < 1e15)).all()]
+    return fields.cast(dict.fromkeys(whole, pl.Int64)).to_dicts()
+
+
+def summarise(
+    metric: Metric, arms: Arms, covered: Mask, learned: Family | None, flags: Mapping[str, Mask]
+) -> Summaries:
+    last_event = arms.latest(metric.events)
+    columns = figures(metric, arms.seen_by(metric), covered, learned, last_event, flags)
+    if len(arms) > arms.campaign_count:
+        columns.append(_variants(arms, covered))
+    keep = covered.tolist()
+    campaigns, variants = (list(compress(names, keep)) for names in (arms.campaigns, arms.variants))
+    return Summaries(campaigns, variants, pl.DataFrame(columns))
+
+
+def figures(
+    metric: Metric,
+    sums: Sums,
+    covered: Mask,
+    learned: Family | None,
+    last_event: Floats,
+    more_flags: Mapping[str, Mask],
+) -> list[pl.Series]:
+    """The fields that each of the covered groups has by itself."""
+    observed, count = metric.observe(sums), int(covered.sum())
     own = {name: values[covered] for name, values in observed.fields.items()}
-    flags = {name: raised[covered] for name, raised in observed.flags.items()}
+    flags = {name: raised[covered] for name, raised in {**observed.flags, **more_flags}.items()}
     if metric.learns:
         own |= {name: each.repeat(count) for name, each in metric.prior_fields(learned).items()}
         flags["prior_not_learned"] = np.full(count, learned is None)
@@ -53,8 +77,11 @@ def summarise(metric: Metric, arms: Arms, covered: Mask, learned: Family | None)
         for start in range(0, count, step)
     ]
     numbers, raised = (_joined(each) for each in zip(*parts, strict=True))
-    numbers |= own | {"updated_at": np.full(count, round(arms.now, 6))}
-    numbers["last_event_at"] = arms.latest(metric.events)[covered]
+    numbers |= own | {"updated_at": np.broadcast_to(np.round(sums.lens.now, 6), len(sums))[covered]}
+    numbers["last_event_at"] = last_event[covered]
+    if metric.forgets:
+        memory = "window" if metric.window else "half_life"
+        numbers[memory] = np.full(count, getattr(metric, memory))
     columns = [
         pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
         for name, values in numbers.items()
@@ -62,11 +89,7 @@ def summarise(metric: Metric, arms: Arms, covered: Mask, learned: Family | None)
     columns.append(pl.Series("model", [metric.model]).new_from_index(0, count))
     if flags := {name: each for name, each in (flags | raised).items() if each.any()}:
         columns.append(_flags(flags))
-    if len(arms) > arms.campaign_count:
-        columns.append(_variants(arms, covered))
-    keep = covered.tolist()
-    campaigns, variants = (list(compress(names, keep)) for names in (arms.campaigns, arms.variants))
-    return Summaries(campaigns, variants, pl.DataFrame(columns))
+    return columns
 
 
 def _estimates(metric: Metric, own: dict[str, Floats]) -> tuple[dict[str, Floats], dict[str, Mask]]:

@@ -1,25 +1,18 @@
 """Checkpoints: shards of tallies and segments of seen hashes, each naming its place in the log."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
+from stream_bayes.evidence.records import Segment
 from stream_bayes.evidence.seen import MARK, Marks
 from stream_bayes.evidence.shards import SHARDS
+from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import Lease
-from stream_bayes.store.link import Argument
+from stream_bayes.store.link import Argument, Link
 from stream_bayes.store.log import damaged, read_positions
 
 _TRIM_STEP = 500
-
-
-@dataclass(frozen=True)
-class Segment:
-    kind: str
-    position: int
-    at: int
-    marks: Marks
 
 
 def read_shards(lease: Lease, numbers: list[int]) -> list[bytes]:
@@ -45,9 +38,16 @@ def write_shards(lease: Lease, position: int, shards: dict[int, bytes]) -> None:
     lease.write("checkpoint", [lease.keys.shard(number) for number in shards], arguments)
 
 
-def read_segments(lease: Lease, kind: str) -> Iterator[Segment]:
-    for position, fields in read_positions(lease, lease.keys.seen(kind)):
-        yield Segment(kind, position, int(fields["at"]), np.frombuffer(fields["marks"], MARK))
+def read_segments(link: Link, keys: Keys, kind: str) -> Iterator[tuple[str, Segment]]:
+    """Each with the id of its entry."""
+    for entry, position, fields in read_positions(link, keys.seen(kind)):
+        marks = np.frombuffer(fields["marks"], MARK)
+        yield entry, Segment(kind, position, int(fields["at"]), marks)
+
+
+def replace_segment(lease: Lease, entry: str, segment: Segment, marks: Marks) -> None:
+    arguments: list[Argument] = [segment.kind, entry, segment.at, marks.tobytes()]
+    lease.write("reseal", [lease.keys.seen(segment.kind)], arguments)
 
 
 def write_segment(lease: Lease, segment: Segment) -> None:

@@ -1,6 +1,7 @@
 """The one atomic write that moves evidence, rejections, ledger and cursors together."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from secrets import token_hex
 
 import msgspec
@@ -9,6 +10,7 @@ from stream_bayes.store.lease import Lease
 from stream_bayes.store.link import Argument
 from stream_bayes.store.progress import Progress
 from stream_bayes.store.rejected import Origin
+from stream_bayes.store.upkeep import Task
 
 
 @dataclass(frozen=True)
@@ -18,22 +20,26 @@ class Commit:
     """The stream that the batch was read from."""
     last_entry: str = ""
     """The commit is refused if this entry is no longer in the source."""
-    record: list[bytes] = field(default_factory=list)
+    record: dict[str, bytes] = field(default_factory=dict)
     rejected: list[tuple[int, bytes]] = field(default_factory=list)
     origin: Origin | None = None
     keep_rejected_from: str = ""
+    task: Task | None = None
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.record)) + sum(len(blob) for _, blob in self.rejected)
+        return sum(map(len, self.record.values())) + sum(len(blob) for _, blob in self.rejected)
 
     def write(self, lease: Lease) -> None:
         fence = token_hex(16)
         arguments: list[Argument] = [fence, msgspec.json.encode(self.progress)]
         arguments += [self.last_entry, self.keep_rejected_from, msgspec.json.encode(self.origin)]
-        arguments += [f"{self.progress.log}-0", len(self.record), *self.record]
+        arguments += [self.task.id, msgspec.json.encode(self.task)] if self.task else ["", ""]
+        arguments += [f"{self.progress.log}-0", 2 * len(self.record)]
+        arguments += chain(*self.record.items())
         for batch in self.rejected:
             arguments += batch
         keys = lease.keys
-        lease.write("commit", [keys.log, keys.rejected, self.source or keys.events], arguments)
+        written = [keys.log, keys.rejected, self.source or keys.events, keys.upkeep]
+        lease.write("commit", written, arguments)
         lease.fence = fence

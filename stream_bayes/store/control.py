@@ -4,6 +4,7 @@ import msgspec
 
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.link import Link
+from stream_bayes.store.upkeep import Archiving, Retraction
 
 _COMMANDS_KEPT = 1000
 
@@ -20,7 +21,29 @@ class Drop(msgspec.Struct, tag="drop"):
     through: str
 
 
-Command = Replay | Drop
+class Withdraw(msgspec.Struct, tag="retract"):
+    """Carry out a retraction. Buckets are judged as of `now`, or else by the worker's clock."""
+
+    task: Retraction
+    now: float | None
+
+
+class Undo(msgspec.Struct, tag="undo"):
+    """Reverse the retraction with this id."""
+
+    id: str
+
+
+class Archive(msgspec.Struct, tag="archive"):
+    """Remove campaigns, unless they have changed since they were exported at this position."""
+
+    task: Archiving
+    campaigns: list[str]
+    own_tags: list[int]
+    position: int
+
+
+Command = Replay | Drop | Withdraw | Undo | Archive
 
 
 def issue(link: Link, keys: Keys, command: Command) -> None:

@@ -1,12 +1,27 @@
-"""How much of each file has been sent. These records never expire."""
+"""What has been sent from files, and the stream that it travels on. The records never expire."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
+import polars as pl
 from redis import Redis
 
+from stream_bayes.events.entries import Entries
+from stream_bayes.evidence import tallies
+from stream_bayes.evidence.coverage import Coverage
+from stream_bayes.evidence.records import Record
+from stream_bayes.metrics.alerts import Notes
 from stream_bayes.store.keys import Keys
-from stream_bayes.store.link import Link, pairs
+from stream_bayes.store.link import Argument, Link, pairs
 
 BACKLOG_BYTES = 64 << 20
+_BACKLOG_POLL = 0.05
+
+Fields = Mapping[str, bytes]
+"""An entry: `data`, perhaps marked `revised`; or a record for the log, perhaps with `notes`."""
 
 
 class Import(msgspec.Struct, frozen=True):
@@ -14,42 +29,114 @@ class Import(msgspec.Struct, frozen=True):
 
     fingerprint: str
     """Of the events that it yields."""
-    pairs: list[int]
-    """Hashes of some of its (campaign, event) pairs."""
-    events: list[str]
-    variant: str | None
-    """The one that all its events were given, if any."""
     at: float
+    number: int = 0
+    """Its place in the list of what imports have covered."""
     sent: int = 0
     """How many of the file's messages have been dealt with."""
     finished: bool = False
+
+
+class Claim(NamedTuple):
+    """What begins an import. It holds only if no other has begun since its `number` was chosen."""
+
+    coverage: Coverage
+    arms: pl.DataFrame
+    first_entries: Sequence[Fields]
 
 
 class Imports:
     def __init__(self, redis: Redis, keys: Keys) -> None:
         self._redis, self._keys = redis, keys
 
-    def of(self, content: str) -> list[Import]:
+    def record(self, content: str, fingerprint: str) -> Import | None:
         with Link(self._redis) as link:
-            stored = pairs(link.call("HGETALL", self._keys.imported(content)))
-        return [msgspec.json.decode(record, type=Import) for record in stored.values()]
+            stored = link.call("HGET", self._keys.imported(content), fingerprint)
+        return stored and msgspec.json.decode(stored, type=Import)
 
-    def has_room(self, entry_bytes: int) -> bool:
+    def coverages(self) -> list[Coverage]:
+        with Link(self._redis) as link:
+            stored = link.call("LRANGE", self._keys.coverage, 0, -1)
+        return [msgspec.json.decode(each, type=Coverage) for each in stored]
+
+    def covered_arms(self, number: int) -> pl.DataFrame:
+        with Link(self._redis) as link:
+            return tallies.from_bytes(link.call("HGET", self._keys.covered_arms, number))
+
+    def wait_for_room(self, entries: Sequence[Fields], waiting: Callable[[], None]) -> None:
+        size = sum(len(value) for fields in entries for value in fields.values())
         # The worker trims this stream as it counts, so its length is the backlog.
+        while self.backlog() * size >= BACKLOG_BYTES:
+            waiting()
+            time.sleep(_BACKLOG_POLL)
+
+    def backlog(self) -> int:
         with Link(self._redis) as link:
-            return bool(link.call("XLEN", self._keys.imports) * entry_bytes < BACKLOG_BYTES)
+            return int(link.call("XLEN", self._keys.imports))
 
-    def advance(self, content: str, record: Import, sent: int, payload: bytes) -> Import:
-        """Add an entry, unless another run has got further. Returns the record as it now is."""
-        return self._replace(content, record, msgspec.structs.replace(record, sent=sent), payload)
+    def advance(
+        self,
+        content: str,
+        old: Import,
+        new: Import,
+        entries: Sequence[Fields],
+        claim: Claim | None = None,
+    ) -> Import | None:
+        """Add entries, unless another run has got further. Returns the record as it now is.
 
-    def finish(self, content: str, record: Import) -> None:
-        self._replace(content, record, msgspec.structs.replace(record, finished=True), b"")
-
-    def _replace(self, content: str, old: Import, new: Import, payload: bytes) -> Import:
-        keys = [self._keys.imported(content), self._keys.imports]
+        None means that the claim failed, and nothing was done.
+        """
+        keys = self._keys
+        arguments: list[Argument] = [
+            old.fingerprint,
+            old.number,
+            old.sent,
+            msgspec.json.encode(new),
+        ]
+        if claim:
+            arguments += [msgspec.json.encode(claim.coverage), tallies.to_bytes(claim.arms)]
+        else:
+            arguments += ["", ""]
+        for fields in (*(claim.first_entries if claim else ()), *entries):
+            arguments += [2 * len(fields), *(item for pair in fields.items() for item in pair)]
+        written = [keys.imported(content), keys.imports, keys.coverage, keys.covered_arms]
         with Link(self._redis) as link:
-            stored = link.run(
-                "import", keys, [old.fingerprint, old.sent, msgspec.json.encode(new), payload]
-            )
-        return msgspec.json.decode(stored, type=Import)
+            stored = link.run("import", written, arguments)
+        return stored and msgspec.json.decode(stored, type=Import)
+
+
+class Load(NamedTuple):
+    """What the worker is to do with some entries of the stream, other than count them as usual."""
+
+    revised: bool = False
+    record: Record | None = None
+    notes: dict[str, Notes] = {}
+
+
+def loads(entries: Entries) -> Iterator[tuple[Entries, Load]]:
+    if set(entries.names) <= {"data"}:
+        yield entries, Load()
+        return
+    for number in range(len(entries)):
+        one = entries.filter(np.arange(len(entries)) == number)
+        ((_, items),) = one.rows(np.arange(1))
+        fields = {name.decode(errors="replace"): value for name, value in pairs(items).items()}
+        try:
+            notes = msgspec.json.decode(fields.get("notes", b"{}"), type=dict[str, Notes])
+            load = Load("revised" in fields, checked(fields) if "at" in fields else None, notes)
+        except ValueError:
+            # It is then rejected like any message that cannot be read.
+            load = Load()
+        yield one, load
+
+
+def checked(fields: Fields) -> Record:
+    """A record from outside the worker. Raises ValueError if the log could not hold it."""
+    try:
+        record = Record.decode(0, fields)
+    except (pl.exceptions.PolarsError, OSError, msgspec.DecodeError) as error:
+        raise ValueError(str(error)) from None
+    needed = {*tallies.BUCKETED, "count", "first", "last"}
+    if record.tallies is not None and not needed <= set(record.tallies.columns) <= tallies.COLUMNS:
+        raise ValueError("its tallies do not have the expected columns")
+    return record

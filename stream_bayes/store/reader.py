@@ -4,7 +4,6 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from stream_bayes.events.arrays import keep_heap
 from stream_bayes.events.entries import BULKY_BYTES, Entries
 from stream_bayes.store.link import Argument, Link, script
 from stream_bayes.store.pages import Page, ParsedPage, read_page
@@ -22,7 +21,6 @@ class Reader:
     def __init__(self, link: Link, cursors: dict[str, str]) -> None:
         self._link, self._cursors = link, dict(cursors)
         self._counts = dict.fromkeys(cursors, _FEWEST)
-        keep_heap()
         self.behind = False
         """Whether the last read left entries waiting."""
 

@@ -54,6 +54,12 @@ class Status:
         return [text for text, applies in problems.items() if applies]
 
 
+def worker_time(link: Link, keys: Keys) -> float | None:
+    """By the worker's clock, which in a test need not be ours."""
+    stored = link.call("HGET", keys.status, "heartbeat_at")
+    return stored and float(stored)
+
+
 def read_status(link: Link, keys: Keys, config: Config) -> Status:
     progress = read_state(link, keys).progress
     names = list(streams.sources_by_stream(config))

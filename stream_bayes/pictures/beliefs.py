@@ -1,21 +1,16 @@
-"""Drawing beliefs. It needs Matplotlib, which the extra `plot` installs."""
+"""Drawing beliefs as densities."""
 
 from collections.abc import Sequence
-from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from stream_bayes.models import Belief
 from stream_bayes.models.distribution import Floats
+from stream_bayes.pictures.canvas import COLOURS, canvas, styles
 
-# Okabe and Ito's colours, which most colour-blind readers can tell apart. Dashes differ as well.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("-", "--", "-.", ":")
 _POINTS = 400
 # Prior and likelihood are brought into view unless that would make a spike of the posterior.
 _WIDEST_VIEW = 8
@@ -36,30 +31,19 @@ def draw(path: Path, curves: Sequence[Curve], title: str, quantity: str, level: 
         np.ptp(_mass(curve.belief)) > 1e-200 and np.ptp(curve.interval or 0) for curve in curves
     ):
         raise ValueError("the posterior is too narrow to draw")
-    # A campaign's name may hold dollar signs.
-    with rc_context({"text.parse_math": False, "svg.fonttype": "none"}), np.errstate(all="ignore"):
-        figure = Figure(figsize=(8, 4.8), dpi=150, layout="constrained")
-        axes = figure.subplots()
-        view, alone = _view([curve.belief for curve in curves]), len(curves) == 1
-        styles = zip(curves, cycle(_COLOURS), cycle(_DASHES))
-        tops = [_posterior(axes, view, *style, alone=alone) for style in styles]
+    alone = len(curves) == 1
+    key = f"Shaded: {level * 100:g}% interval" + "    ● mean    ▲ MAP" * (not alone)
+    with canvas(path, title, key) as axes:
+        view, styled = (
+            _view([curve.belief for curve in curves]),
+            zip(curves, styles(), strict=False),
+        )
+        tops = [_posterior(axes, view, curve, *style, alone=alone) for curve, style in styled]
         if alone:
             tops += _ingredients(axes, view, curves[0].belief, tops[0])
         axes.set(xlim=view, ylim=(0, 1.08 * max(tops)), xlabel=quantity, ylabel="density")
         axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-6, 12))
         axes.locator_params(axis="x", nbins=6)
-        axes.set_title(title, loc="left")
-        axes.spines[["top", "right"]].set_visible(False)
-        lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
-        key = f"Shaded: {level * 100:g}% interval" + "    ● mean    ▲ MAP" * (not alone)
-        figure.legend(
-            handles=lines,
-            loc="outside lower center",
-            ncols=2,
-            frameon=False,
-            title=key,
-        )
-        figure.savefig(path)
 
 
 def _posterior(
@@ -96,7 +80,7 @@ def _ingredients(axes: Axes, view: tuple[float, float], belief: Belief, top: flo
     likelihood = np.exp(logs - logs.max())
     # With the area of a density, as far as it is in view, but no taller than the posterior.
     likelihood *= min(1 / np.trapezoid(likelihood, x), top)
-    axes.plot(x, likelihood, ":", color=_COLOURS[1], linewidth=2, label="likelihood (scaled)")
+    axes.plot(x, likelihood, ":", color=COLOURS[1], linewidth=2, label="likelihood (scaled)")
     return [min(float(np.nan_to_num(prior).max()), 1.5 * top)]
 
 

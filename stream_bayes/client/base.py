@@ -1,0 +1,50 @@
+"""What all of the client's methods share."""
+
+from datetime import date
+
+from redis import Redis
+
+from stream_bayes.config import Config
+from stream_bayes.errors import InputError
+from stream_bayes.metrics.metric import Metric
+from stream_bayes.settings import suggest
+from stream_bayes.store.configs import Revision, load_config
+from stream_bayes.store.keys import Keys
+from stream_bayes.store.link import Link
+from stream_bayes.store.server import connect
+
+Name = str | int
+Moment = date | float | str
+"""A time in any form that `ts` may have."""
+
+
+class Base:
+    def __init__(
+        self, redis: Redis | str, config: Config | None = None, *, namespace: str | None = None
+    ) -> None:
+        self.redis = connect(redis)
+        self.keys = Keys.chosen(config.namespace if config else None, namespace)
+        self._revision: Revision | None = None
+
+    def config(self) -> Config:
+        """The configuration that the workers follow."""
+        with Link(self.redis) as link:
+            stored = self._revision = load_config(link, self.keys, self._revision)
+        return stored.config if stored else Config(namespace=self.keys.namespace)
+
+    def metric(self, name: str) -> Metric:
+        """The settings that the workers follow for one metric."""
+        metrics = self.config().metrics
+        if name not in metrics:
+            raise InputError(f'there is no metric "{name}". {suggest(name, metrics)}')
+        return metrics[name]
+
+
+def as_name(name: Name | None) -> str:
+    return "" if name is None else str(name).strip()
+
+
+def as_time(moment: Moment | None, name: str) -> float | None:
+    from stream_bayes.events.times import as_seconds  # It brings in Polars.
+
+    return None if moment is None else as_seconds(moment, name)

@@ -1,0 +1,113 @@
+"""Reading posteriors, as they are and as they were."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from math import inf
+from typing import TYPE_CHECKING
+
+from stream_bayes.client.base import Base, Moment, Name, as_name, as_time
+from stream_bayes.metrics.posterior import Posterior
+from stream_bayes.models.changes import RateChange
+from stream_bayes.models.distribution import floats
+from stream_bayes.store.alerts import notes_of
+from stream_bayes.store.configs import load_config
+from stream_bayes.store.link import Link, pairs
+
+if TYPE_CHECKING:
+    from stream_bayes.metrics.history import Period
+    from stream_bayes.store.past import PastReader
+
+_PAGE = 1000
+
+
+class Reading(Base):
+    def posterior(
+        self,
+        campaign: Name,
+        metric: str,
+        variant: Name | None = None,
+        *,
+        as_of: Moment | None = None,
+    ) -> Posterior | None:
+        """The published belief, or None if none of the metric's events has been counted there.
+
+        With `as_of`, the belief from the events before that time.
+        """
+        found = next(iter(self._read(metric, [(as_name(campaign), as_name(variant))])), None)
+        if as_of is None or found is None:
+            return found
+        time, arm = as_time(as_of, "as_of") or 0, self._past.arm(found)
+        return next(arm.as_of(floats(time))) if arm else None
+
+    def history(
+        self,
+        campaign: Name,
+        metric: str,
+        variant: Name | None = None,
+        *,
+        every: str | None = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+    ) -> "list[Period]":
+        """The belief in each period and up to its end, oldest first. `every` is such as "1h"."""
+        from stream_bayes.metrics.history import period_length
+
+        length = None if every is None else period_length(every)
+        since, until = as_time(start, "start"), as_time(end, "end")
+        found = self.posterior(campaign, metric, variant)
+        if not (arm := found and self._past.arm(found)):
+            return []
+        return arm.periods(
+            length, -inf if since is None else since, inf if until is None else until
+        )
+
+    def changes(self, campaign: Name, metric: str) -> list[RateChange]:
+        """The changes that have been found in the campaign's rate, oldest first."""
+        settings = self.metric(metric)
+        with Link(self.redis) as link:
+            known = notes_of(link, self.keys, as_name(campaign)).changes
+        return known.get(settings.quantity, []) if settings.unit == "event" else []
+
+    def posteriors(
+        self, metric: str, campaigns: Iterable[Name] | None = None
+    ) -> Iterator[Posterior]:
+        """These campaigns or all of them, each followed by its variants."""
+        names = (
+            as_name(name) for name in (self.campaigns(metric) if campaigns is None else campaigns)
+        )
+        while page := list(islice(names, _PAGE)):
+            wholes = self._read(metric, [(name, "") for name in page])
+            arms = [(whole.campaign, variant) for whole in wholes for variant in whole.variants]
+            place = {name: at for at, name in enumerate(page)}
+            yield from sorted(
+                wholes + self._read(metric, arms), key=lambda each: place[each.campaign]
+            )
+
+    def campaigns(self, metric: str) -> list[str]:
+        """The campaigns that have a posterior for this metric, in order of name."""
+        names: set[bytes] = set()
+        cursor = b"0"
+        with Link(self.redis) as link:
+            while True:
+                cursor, items = link.call("ZSCAN", self.keys.index(metric), cursor, "COUNT", _PAGE)
+                names.update(items[::2])
+                if int(cursor) == 0:
+                    return sorted(name.decode() for name in names)
+
+    @cached_property
+    def _past(self) -> "PastReader":
+        from stream_bayes.store.past import PastReader  # It brings in Polars.
+
+        return PastReader(self.redis, self.keys)
+
+    def _read(self, metric: str, arms: list[tuple[str, str]]) -> list[Posterior]:
+        reads = [("HGETALL", self.keys.posterior(metric, *arm)) for arm in arms]
+        with Link(self.redis) as link:
+            *replies, name = link.call_all([*reads, ("HGET", self.keys.config, "revision")])
+            if not (self._revision and self._revision.name.encode() == name):
+                self._revision = load_config(link, self.keys)
+        settings = self._revision.config.metrics.get(metric) if self._revision else None
+        hashes = ({k.decode(): v.decode() for k, v in pairs(reply).items()} for reply in replies)
+        found = zip(arms, hashes, strict=True)
+        return [Posterior.of(metric, *arm, texts, settings) for arm, texts in found if texts]

@@ -1,0 +1,76 @@
+"""Deciding what a retraction, its reversal or an archive does to the evidence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from stream_bayes.engine.helper import Helper
+from stream_bayes.errors import InputError
+from stream_bayes.evidence.amendments import Amendment, Reinstate, Remove, Retract
+from stream_bayes.evidence.hashing import campaign_tags
+from stream_bayes.evidence.records import Record, Tail
+from stream_bayes.evidence.retraction import counts_of, retracted
+from stream_bayes.store.control import Archive, Undo, Withdraw
+from stream_bayes.store.evidence import StoredEvidence
+from stream_bayes.store.lease import Lease, read_state
+from stream_bayes.store.log import read_positions
+from stream_bayes.store.upkeep import Retraction, Task, read_task
+
+Decision = tuple[Task | None, Amendment | None]
+
+
+def decide(
+    command: Withdraw | Undo | Archive, lease: Lease, helper: Helper, now: float
+) -> Decision:
+    if isinstance(command, Undo):
+        task = read_task(lease.link, lease.keys, command.id)
+        if isinstance(task, Retraction) and task.stage in ("done", "undone"):
+            return replace(task, stage="undone"), Reinstate(task.campaigns, task.id)
+        return None, None
+    held = read_task(lease.link, lease.keys, command.task.id)
+    if held and held.stage != "waiting":
+        return None, None
+    try:
+        if isinstance(command, Archive):
+            helper.compute(_check_unchanged, command, lease)
+            removal = Remove(command.campaigns, command.task.id, command.own_tags)
+            return replace(command.task, stage="done"), removal
+        return helper.compute(_retract, command.task, lease, command.now or now)
+    except InputError as error:
+        return replace(command.task, stage="refused", reason=str(error)), None
+
+
+def _retract(task: Retraction, lease: Lease, now: float) -> Decision:
+    """Buckets may have merged since the preview, so the range is checked again."""
+    retract, stored = (
+        Retract(task.campaigns, task.id, task.start, task.end),
+        StoredEvidence(lease.keys),
+    )
+    with lease.link.sibling() as link:
+        stored.refresh(link)
+        lost = retracted(retract, stored.of_campaigns(link, task.campaigns), now)
+    if lost is None:
+        raise InputError("there is no evidence in the range.")
+    return replace(task, stage="done", counts=counts_of(lost)), retract
+
+
+def _check_unchanged(command: Archive, lease: Lease) -> None:
+    with lease.link.sibling() as link:
+        if read_state(link, lease.keys).trimmed > command.position:
+            raise InputError("a checkpoint was taken meanwhile. Try again.")
+        later = read_positions(link, lease.keys.log, command.position)
+        records = [Record.decode(position, fields) for _, position, fields in later]
+    if any(record.amendment for record in records):
+        raise InputError("evidence was retracted or replaced meanwhile. Try again.")
+    for name in _touched(Tail(records), command):
+        raise InputError(f'campaign "{name}" had an event meanwhile, so it may not be finished.')
+
+
+def _touched(tail: Tail, command: Archive) -> Iterator[str]:
+    for frame in tail.frames({}):
+        if "event" in frame.columns:
+            names = frame["campaign"].unique()
+            shares_tag = pl.Series(np.isin(campaign_tags(names), command.own_tags))
+            yield from names.filter(names.is_in(command.campaigns) | shares_tag)

@@ -1,0 +1,116 @@
+"""Changes to evidence that is already stored.
+
+Each is one record in the log, so it takes effect at once however many shards it touches. It is a
+function of single tallies, which readers and checkpoints apply to all that came before it.
+"""
+
+from zlib import crc32
+
+import msgspec
+import polars as pl
+
+from stream_bayes.evidence import tallies
+from stream_bayes.evidence.tallies import optional
+
+_PER_USER = ("users", "campaign_users", "user_n")
+
+
+class _Amendment(msgspec.Struct, frozen=True):
+    campaigns: list[str] | None
+    """None is all of them."""
+
+    @property
+    def chosen(self) -> pl.Expr:
+        return pl.lit(True) if self.campaigns is None else pl.col("campaign").is_in(self.campaigns)
+
+    def hits(self, frame: pl.DataFrame) -> pl.Expr:
+        return self.chosen
+
+    def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.filter(~self.hits(frame))
+
+    @property
+    def tags(self) -> set[int] | None:
+        return None if self.campaigns is None else {crc32(name.encode()) for name in self.campaigns}
+
+
+class Retract(_Amendment, frozen=True, tag="retract"):
+    """Tallies that lie wholly in a range stop counting. They are kept, marked with the id."""
+
+    id: str
+    start: float | None
+    end: float | None
+
+    def hits(self, frame: pl.DataFrame) -> pl.Expr:
+        hit = self.chosen & _retraction(frame).is_null()
+        if self.start is not None:
+            hit &= pl.col("first") >= round(self.start * 1e6)
+        return hit if self.end is None else hit & (pl.col("last") < round(self.end * 1e6))
+
+    def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
+        marked = pl.when(self.hits(frame)).then(pl.lit(self.id)).otherwise(_retraction(frame))
+        return frame.with_columns(retraction=marked)
+
+
+class Reinstate(_Amendment, frozen=True, tag="reinstate"):
+    """What one retraction marked counts again."""
+
+    id: str
+
+    def hits(self, frame: pl.DataFrame) -> pl.Expr:
+        return _retraction(frame).eq_missing(self.id)
+
+    def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(retraction=pl.when(~self.hits(frame)).then(_retraction(frame)))
+
+
+class Supersede(_Amendment, frozen=True, tag="supersede"):
+    """Imported tallies make way for a newer report's. `variants` pair with `campaigns`."""
+
+    variants: list[str]
+    events: list[str]
+    times: tuple[int, int] | None
+    """The first and last microsecond, or None for a report without dates."""
+
+    def hits(self, frame: pl.DataFrame) -> pl.Expr:
+        arms = pl.DataFrame({"campaign": self.campaigns, "variant": self.variants})
+        origin = optional(frame, "imported", pl.UInt8)
+        hit = origin.is_not_null() & pl.col("event").is_in(self.events) & shares_arm(arms)
+        if self.times is None:
+            return hit
+        within = (pl.col("first") >= self.times[0]) & (pl.col("last") <= self.times[1])
+        return hit & (within | origin.eq_missing(tallies.UNDATED))
+
+    def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
+        # Its users stay seen, so the newer report will not count them again.
+        users = pl.any_horizontal(optional(frame, name, pl.Float64) > 0 for name in _PER_USER)
+        hit = pl.col("hit")
+        kept = frame.with_columns(hit=self.hits(frame)).filter(~hit | users)
+        emptied = (name for name in tallies.PER_EVENT if name in frame.columns)
+        return kept.with_columns(pl.when(~hit).then(name) for name in emptied).drop("hit")
+
+
+class Remove(_Amendment, frozen=True, tag="remove"):
+    """Whole campaigns go, as they have been archived."""
+
+    id: str
+    own_tags: list[int]
+    """Their users go too, but for those under a tag that another campaign shares."""
+
+
+Amendment = Retract | Reinstate | Supersede | Remove
+
+
+def shares_arm(arms: pl.DataFrame) -> pl.Expr:
+    """Whether a row may be of one of these arms. One with no variant may be of any."""
+    campaign, pair = pl.col("campaign"), pl.struct("campaign", "variant")
+    whole = arms.filter(pl.col("variant") == "")["campaign"]
+    return (
+        campaign.is_in(whole.implode())
+        | (pl.col("variant") == "") & campaign.is_in(arms["campaign"].implode())
+        | pair.is_in(arms.select(pair).to_series().implode())
+    )
+
+
+def _retraction(frame: pl.DataFrame) -> pl.Expr:
+    return optional(frame, "retraction", pl.String)

@@ -1,0 +1,73 @@
+"""Which events and days an import covers, and how it stands to the imports before it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+
+from stream_bayes.evidence.amendments import Supersede, shares_arm
+from stream_bayes.evidence.buckets import DAY
+
+DAY_MICROSECONDS = DAY * 1_000_000
+_ARMS_AT_ONCE = 20_000
+
+
+class Coverage(msgspec.Struct, frozen=True):
+    """Its campaigns and variants are kept apart, as they may be many."""
+
+    file: str
+    at: float
+    events: list[str]
+    days: tuple[int, int] | None
+    """The first and the last, in UTC days since 1970. None if it has no dates."""
+    times: list[tuple[int, int]]
+    """The first and last microsecond of each day that has events."""
+    replaces: bool = False
+
+    def may_overlap(self, other: "Coverage") -> bool:
+        if not set(self.events) & set(other.events):
+            return False
+        if self.days is None or other.days is None:
+            return True
+        return self.days[0] <= other.days[1] and other.days[0] <= self.days[1]
+
+
+class Overlap(NamedTuple):
+    """Another import that covers some of the same evidence."""
+
+    number: int
+    coverage: Coverage
+    arms: pl.DataFrame
+    """Of the new import, those that the other has too."""
+
+    def holds(self, events: pl.DataFrame) -> pl.Expr:
+        """Which of the new import's events the other may have had."""
+        held = shares_arm(self.arms) & pl.col("event").is_in(self.coverage.events)
+        if (times := self.coverage.times) and "ts" in events.columns:
+            held &= pl.col("ts").is_between(times[0][0], times[-1][1]).fill_null(True)
+        return held
+
+
+def superseding(new: Coverage, overlaps: Sequence[Overlap]) -> Iterator[Supersede]:
+    days = new.days
+    times = days and (days[0] * DAY_MICROSECONDS, (days[1] + 1) * DAY_MICROSECONDS - 1)
+    arms = pl.concat(each.arms for each in overlaps).unique()
+    for part in arms.iter_slices(_ARMS_AT_ONCE):
+        yield Supersede(part["campaign"].to_list(), part["variant"].to_list(), new.events, times)
+
+
+def part_days(new: Coverage, overlaps: Sequence[Overlap]) -> tuple[bool, bool]:
+    """Whether the others hold earlier events of its first day, and later ones of its last."""
+    if not new.times:
+        return False, False
+    begin, end = new.times[0][0], new.times[-1][1]
+    days = [
+        (first // DAY_MICROSECONDS, first, last)
+        for o in overlaps
+        for first, last in o.coverage.times
+    ]
+    return (
+        any(day == begin // DAY_MICROSECONDS and first < begin for day, first, _ in days),
+        any(day == end // DAY_MICROSECONDS and last > end for day, _, last in days),
+    )

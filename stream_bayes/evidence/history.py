@@ -1,0 +1,114 @@
+"""Every campaign's tallies by time, in a third of the memory that they take with their names."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes.evidence import buckets, tallies
+from stream_bayes.evidence.hashing import Hashes
+
+Indices = NDArray[np.intp]
+
+SERIES_ID = pl.struct(tallies.SERIES).hash().alias("series")
+_NOT_HELD = ("key", "series", *tallies.BUCKETED, "onset")
+# Parts merge one at a time, which bounds both the pause and the extra memory.
+_PARTS, _MERGES_AT_ONCE, _MOST_RUNS = 16, 4, 3
+_PART_STARTS = np.arange(1, _PARTS, dtype=np.uint64) << np.uint64(60)
+
+
+def ranges(starts: Indices, sizes: Indices) -> Indices:
+    """The numbers in all of these ranges."""
+    shifts: Indices = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    shifts += np.arange(len(shifts))
+    return shifts
+
+
+def matches(ordered: Hashes, keys: Hashes) -> Indices:
+    starts = ordered.searchsorted(keys)
+    return ranges(starts, ordered.searchsorted(keys, side="right") - starts)
+
+
+class Past(NamedTuple):
+    """Stretches of rows, each of one series. A series may have several, and a bucket many rows."""
+
+    keys: Hashes
+    series: Hashes
+    starts: Indices
+    sizes: Indices
+    rows: pl.DataFrame
+
+    @classmethod
+    def of(cls, named: pl.DataFrame, heads: Indices, rows: pl.DataFrame) -> Self:
+        """`named` has the key and series of the stretch that begins at each of `heads`."""
+        held = buckets.timed(rows).drop(_NOT_HELD, strict=False)
+        sizes = np.diff(heads, append=rows.height)
+        return cls(named["key"].to_numpy(), named["series"].to_numpy(), heads, sizes, held)
+
+    @classmethod
+    def of_rows(cls, frame: pl.DataFrame) -> Self:
+        series = frame["series"].to_numpy()
+        heads = np.flatnonzero(np.diff(series, prepend=~series[:1]))
+        return cls.of(frame.select("key", "series")[heads], heads, frame)
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        """Of pieces whose stretches lie in the order of their rows."""
+        keys, series, sizes = (
+            np.concatenate([getattr(each, name) for each in pieces])
+            for name in ("keys", "series", "sizes")
+        )
+        rows = tallies.stack([each.rows for each in pieces]).rechunk()
+        return cls(keys, series, np.cumsum(sizes) - sizes, sizes, rows)
+
+    def chosen(self, stretches: Indices) -> Self:
+        sizes = self.sizes[stretches]
+        rows = self.rows[ranges(self.starts[stretches], sizes)]
+        starts = np.cumsum(sizes) - sizes
+        return type(self)(self.keys[stretches], self.series[stretches], starts, sizes, rows)
+
+
+class History:
+    """Each part of the keys has one old run and a few young ones, all in order of key."""
+
+    def __init__(self) -> None:
+        self._parts: list[list[Past]] = [[] for _ in range(_PARTS)]
+
+    def add(self, past: Past) -> None:
+        order = np.argsort(past.keys, kind="stable")
+        cuts = past.keys[order].searchsorted(_PART_STARTS)
+        for runs, stretches in zip(self._parts, np.split(order, cuts), strict=True):
+            if len(stretches):
+                runs.append(past.chosen(stretches))
+
+    def join(self) -> None:
+        """Make each part one run. For what has been loaded, which needs no adding up."""
+        for runs in filter(None, self._parts):
+            whole = Past.joined(runs)
+            runs.clear()
+            runs.append(whole.chosen(np.argsort(whole.keys, kind="stable")))
+
+    def tidy(self, now: float) -> None:
+        crowded = sorted(enumerate(self._parts), key=lambda part: -len(part[1]))
+        for number, runs in crowded[:_MERGES_AT_ONCE]:
+            if len(runs) > _MOST_RUNS:
+                # Each part has a ratio of its own, or all would reach their largest merge at once.
+                young = sum(run.rows.height for run in runs[1:])
+                kept = int(young * (4 + number / 2) < runs[0].rows.height)
+                runs[kept:] = [_merged(Past.joined(runs[kept:]), now)]
+
+    def of(self, keys: Hashes) -> list[Past]:
+        ordered = np.sort(keys)
+        parts = zip(self._parts, np.split(ordered, ordered.searchsorted(_PART_STARTS)), strict=True)
+        found = ((run, matches(run.keys, own)) for runs, own in parts if len(own) for run in runs)
+        return [run.chosen(stretches) for run, stretches in found if len(stretches)]
+
+
+def _merged(past: Past, now: float) -> Past:
+    named = past.rows.with_columns(
+        key=past.keys.repeat(past.sizes), series=past.series.repeat(past.sizes)
+    )
+    added = tallies.add([buckets.coarsened(named, now)], ("key", "series", "start", "imported"))
+    return Past.of_rows(added.sort("key", "series"))

@@ -1,0 +1,160 @@
+"""What each commit adds to the log, and what a run of such records adds to the checkpoints."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from typing import Self, TypeVar
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from stream_bayes.evidence import shards, tallies
+from stream_bayes.evidence.amendments import Amendment, Remove
+from stream_bayes.evidence.seen import KINDS, MARK, Marks
+
+T = TypeVar("T")
+
+_FRAMES = ("tallies", "amounts")
+# A segment ages from its newest hash, so it spans little time.
+_SEGMENT_SECONDS = 600
+_MOST_CHUNKS = 64
+
+
+@dataclass(frozen=True)
+class Record:
+    position: int
+    at: int
+    """The worker's time, in seconds, from which its marks age."""
+    tallies: pl.DataFrame | None = None
+    marks: dict[str, Marks] = field(default_factory=dict)
+    amounts: pl.DataFrame | None = None
+    amendment: Amendment | None = None
+    size: int = 0
+    """Bytes in Redis."""
+
+    def encode(self) -> dict[str, bytes]:
+        """With nothing in it, it has no fields."""
+        frames = zip(_FRAMES, (self.tallies, self.amounts), strict=True)
+        fields = {name: tallies.to_bytes(frame) for name, frame in frames if frame is not None}
+        fields |= {kind: marks.tobytes() for kind, marks in self.marks.items()}
+        if self.amendment:
+            fields["amendment"] = msgspec.json.encode(self.amendment)
+        return fields and {"at": b"%d" % self.at} | fields
+
+    @classmethod
+    def decode(cls, position: int, fields: Mapping[str, bytes]) -> Self:
+        frame, amounts = (
+            tallies.from_bytes(fields[name]) if name in fields else None for name in _FRAMES
+        )
+        marks = {kind: np.frombuffer(fields[kind], MARK) for kind in KINDS if kind in fields}
+        amendment = None
+        if "amendment" in fields:
+            amendment = msgspec.json.decode(fields["amendment"], type=Amendment)
+        size = sum(map(len, fields.values()))
+        return cls(position, int(fields["at"]), frame, marks, amounts, amendment, size)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Seen hashes of one kind, up to a position in the log."""
+
+    kind: str
+    position: int
+    at: int
+    marks: Marks
+
+
+class Tail:
+    """The records that some checkpoint may not yet hold."""
+
+    def __init__(self, records: Sequence[Record] = ()) -> None:
+        self._frames: dict[str, pl.DataFrame] = {}
+        self._marked: list[Record] = []
+        self._amendments: list[tuple[int, Amendment]] = []
+        self.amended_arms: list[pl.DataFrame] = []
+        """The campaign and variant of each tally that an amendment has hit so far."""
+        self.extend(records)
+
+    def extend(self, records: Sequence[Record]) -> None:
+        self._amendments += [(each.position, each.amendment) for each in records if each.amendment]
+        self._marked += [Record(each.position, each.at, marks=each.marks) for each in records]
+        for name in _FRAMES:
+            found = {r.position: f for r in records if (f := getattr(r, name)) is not None}
+            if found:
+                frame = tallies.stack(list(found.values())).rechunk()
+                positions = np.repeat(list(found), [each.height for each in found.values()])
+                frame = frame.with_columns(position=positions, shard=shards.shard_numbers(frame))
+                if name in self._frames:
+                    frame = tallies.stack([self._frames[name], frame])
+                self._frames[name] = frame.rechunk() if frame.n_chunks() > _MOST_CHUNKS else frame
+
+    def frames(
+        self, held: Mapping[int, int], only: Sequence[int] | None = None
+    ) -> list[pl.DataFrame]:
+        """The tallies and amounts that are in no shard. `held` gives each shard's position."""
+        reached = np.array([held.get(number, 0) for number in range(shards.SHARDS)])
+        amended_at = np.array([position for position, _ in self._amendments], np.int64)
+        found = []
+        for frame in self._frames.values():
+            frame = frame if only is None else frame.filter(pl.col("shard").is_in(only))
+            frame = frame.filter(frame["position"].to_numpy() > reached[frame["shard"].to_numpy()])
+            spells = amended_at.searchsorted(frame["position"].to_numpy())
+            cuts = [*np.flatnonzero(np.diff(spells, prepend=-1)).tolist(), frame.height]
+            for start, end in pairwise(cuts):
+                part = frame[start:end].drop("position", "shard")
+                found.append(self.amended(part, frame["position"][start]))
+        return [frame for frame in found if frame.height]
+
+    def amended(self, frame: pl.DataFrame, position: int) -> pl.DataFrame:
+        """Tallies or amounts that were stored at this position, as they now are."""
+        if shards.holds_amounts(frame):
+            return frame.filter(~pl.col("campaign").is_in(self._removed_tags(position)))
+        for amendment in (each for at, each in self._amendments if at > position):
+            hit = frame.filter(amendment.hits(frame))
+            if hit.height:
+                self.amended_arms.append(hit.select("campaign", "variant").unique())
+                frame = amendment.apply(frame)
+        return frame
+
+    def amended_shards(self, held: Mapping[int, int]) -> set[int]:
+        numbers: set[int] = set()
+        for position, amendment in self._amendments:
+            touched = set(shards.of_tags(amendment.tags))
+            if isinstance(amendment, Remove):
+                touched.update(range(shards.TALLY_SHARDS, shards.SHARDS))
+            numbers.update(n for n in touched if held.get(n, position) < position)
+        return numbers
+
+    @property
+    def removes_users(self) -> bool:
+        return bool(self._removed_tags(0))
+
+    def kept(self, kind: str, marks: Marks, position: int) -> Marks:
+        """Without the users of campaigns that were removed after this position."""
+        gone = self._removed_tags(position) if kind == "users" else []
+        return marks[~np.isin(marks["campaign"], gone)] if gone else marks
+
+    def segments(self, kind: str, sealed: int, most_bytes: int) -> Iterator[Segment]:
+        marked = (each for each in self._marked if kind in each.marks and each.position > sealed)
+        for _, period in groupby(marked, lambda record: record.at // _SEGMENT_SECONDS):
+            for group in in_steps(((r, r.marks[kind].nbytes) for r in period), most_bytes):
+                marks = np.concatenate([self.kept(kind, r.marks[kind], r.position) for r in group])
+                yield Segment(kind, group[-1].position, max(each.at for each in group), marks)
+
+    def _removed_tags(self, after: int) -> list[int]:
+        later = (each for at, each in self._amendments if at > after)
+        return [tag for each in later if isinstance(each, Remove) for tag in each.own_tags]
+
+
+def in_steps(sizes: Iterable[tuple[T, int]], most: int) -> Iterator[list[T]]:
+    group: list[T] = []
+    total = 0
+    for item, size in sizes:
+        if group and total + size > most:
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += size
+    if group:
+        yield group

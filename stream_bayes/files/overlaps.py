@@ -1,0 +1,59 @@
+"""Whether an import may go ahead, given the others that cover some of the same evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Literal
+
+from stream_bayes.errors import InputError
+from stream_bayes.events.cells import shown
+from stream_bayes.evidence.coverage import Coverage, Overlap, part_days
+
+_EPOCH = date(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the user has said about overlap."""
+
+    mode: Literal["add", "replace"] | None = None
+    first_day: date | None = None
+    last_day: date | None = None
+
+    @property
+    def days(self) -> tuple[int | None, int | None]:
+        first, last = ((d - _EPOCH).days if d else None for d in (self.first_day, self.last_day))
+        return first, last
+
+    def check(self, new: Coverage, overlaps: Sequence[Overlap]) -> None:
+        if overlaps and self.mode is None:
+            raise InputError(_overlapping(new, overlaps[-1]))
+        if self.mode != "replace" or not new.days:
+            return
+        for partial, given, end in zip(part_days(new, overlaps), self.days, (0, 1), strict=True):
+            if partial and given is None:
+                flag, verb = (("--first-day", "begins"), ("--last-day", "ends"))[end]
+                day, inward = _date(new.days[end]), _date(new.days[end] + 1 - 2 * end)
+                raise InputError(
+                    f"{new.file}: it {verb} part-way through {day} (UTC), of which an earlier"
+                    f" import holds more, and whole days are replaced. Add {flag} {inward} to keep"
+                    f" the earlier figures for that day, or {flag} {day} to replace them."
+                )
+
+
+def _overlapping(new: Coverage, overlap: Overlap) -> str:
+    old, campaigns = overlap.coverage, overlap.arms["campaign"].unique().sort()
+    others = f" and {len(campaigns) - 1:,} more" * (len(campaigns) > 1)
+    dates = "with no dates to tell them apart"
+    if new.days and old.days:
+        shared = max(new.days[0], old.days[0]), min(new.days[1], old.days[1])
+        dates = "from {} to {}".format(*map(_date, shared))
+    return (
+        f"{new.file}: an earlier import, of {old.file}, has the same events for campaign"
+        f" {shown(campaigns[0])}{others}, {dates}, so nothing was sent. Use --replace if this file"
+        " has the newer figures, or --add if its events are other ones."
+    )
+
+
+def _date(day: int) -> date:
+    return _EPOCH + timedelta(days=day)

@@ -1,0 +1,47 @@
+"""Alerts, and what is remembered of a campaign so that each is raised once."""
+
+import json
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_bayes.models.changes import RateChange
+
+
+class Notes(msgspec.Struct, omit_defaults=True):
+    changes: dict[str, list[RateChange]] = {}
+    """By the quantity that changed, which outlives a metric's name, window and prior."""
+
+
+class Alert(msgspec.Struct, frozen=True):
+    id: str
+    """The same however often the alert is delivered."""
+    kind: str
+    at: float
+    message: str
+    metric: str | None = None
+    campaign: str | None = None
+    details: dict[str, Any] = {}
+
+    @classmethod
+    def raised(
+        cls, kind: str, metric: str, campaign: str, at: float, message: str, **details: Any
+    ) -> "Alert":
+        identity = sha256(json.dumps([kind, metric, campaign, at, details]).encode())
+        return cls(
+            identity.hexdigest()[:20], kind, round(at, 6), message, metric, campaign, details
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = msgspec.structs.asdict(self)
+        fields |= fields.pop("details")
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+class News(NamedTuple):
+    """A campaign's notes, which are stored in one write with the alerts that changed them."""
+
+    campaign: str
+    notes: Notes
+    alerts: list[Alert]

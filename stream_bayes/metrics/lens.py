@@ -1,0 +1,51 @@
+"""How much an event counts, by its time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_bayes.models.distribution import Floats, floats, ratio
+
+_Times = Floats | float
+
+
+@dataclass(frozen=True)
+class Lens:
+    """In Unix seconds. Each time is one for all the evidence, or an array that matches it."""
+
+    now: _Times
+    since: _Times = -np.inf
+    half_life: float | None = None
+    live: bool = True
+    """Whether events at or after `now` count, as those from a clock that is a little fast must."""
+
+    def chosen(self, places: np.ndarray) -> "Lens":
+        now, since = (np.take(each, places) if np.ndim(each) else each for each in self._times)
+        return Lens(now, since, self.half_life, self.live)
+
+    def weights(self, first: Floats, last: Floats, centre: Floats) -> Floats:
+        """Of tallies, whose events are taken to be spread evenly between the first and last."""
+        until = np.inf if self.live else self.now
+        # Either way, a window of a week holds seven reports that are a day apart.
+        inside = first > self.since if self.live else (first >= self.since) & (first < until)
+        overlap = np.maximum(np.minimum(last, until) - np.maximum(first, self.since), 0)
+        share: Floats = np.where(last > first, ratio(overlap, last - first), inside)
+        return floats(share * self._decay(centre)) if self.half_life else share
+
+    def seconds(self, start: Floats, end: Floats) -> Floats:
+        """The weight of the time between."""
+        start = np.maximum(start, self.since)
+        end = np.maximum(end if self.live else np.minimum(end, self.now), start)
+        if not self.half_life:
+            return end - start
+        scale, present = self.half_life / np.log(2), np.clip(self.now, start, end)
+        past: Floats = -scale * self._decay(present) * np.expm1((start - present) / scale)
+        return past + (end - present)
+
+    def _decay(self, time: Floats) -> Floats:
+        assert self.half_life
+        return floats(np.exp2(np.minimum(time - self.now, 0) / self.half_life))
+
+    @property
+    def _times(self) -> tuple[_Times, _Times]:
+        return self.now, self.since

@@ -1,0 +1,118 @@
+"""Tallies added up in groups: all that a metric sees of the evidence."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bayes.metrics.lens import Lens
+from stream_bayes.models.distribution import Floats, Mask, ratio
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Indices = NDArray[np.intp]
+
+
+class Members(NamedTuple):
+    """Each of some rows of tallies, the group that it counts toward, and how much."""
+
+    rows: Indices
+    groups: Indices
+    weights: Floats | None = None
+
+
+@dataclass(eq=False)
+class Sums:
+    """Methods give a figure for each group, over the named events. Times are Unix seconds."""
+
+    tallies: "pl.DataFrame"
+    is_event: Callable[[str], Mask]
+    """Which of the tallies are of an event."""
+    members: Members
+    is_whole: Mask
+    """For each group, whether it is of a whole campaign and not of a variant."""
+    known_events: Collection[str]
+    """Every event name seen in any campaign."""
+    lens: Lens
+    lifetime: "tuple[Sums, Indices] | None" = None
+    """If the groups are not lifetimes, the lifetime of which each is a part."""
+    _chosen: dict[tuple[str, ...], Members] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.is_whole)
+
+    def has(self, events: Collection[str]) -> Mask:
+        return np.bincount(self._of(events).groups, minlength=len(self)) > 0
+
+    def sum(self, column: str, events: Collection[str]) -> Floats:
+        return self._added(*self._values(column, events))
+
+    def users(self, events: Collection[str]) -> Floats:
+        """Distinct users. One who is in two variants counts once in the campaign."""
+        return self.either("users", events)
+
+    def either(self, column: str, events: Collection[str]) -> Floats:
+        """The sum of a column that has a twin for whole campaigns."""
+        sums = (self.sum(prefix + column, events) for prefix in ("campaign_", ""))
+        return np.where(self.is_whole, *sums)
+
+    def moments(self, events: Collection[str], prefix: str = "") -> tuple[Floats, Floats, Floats]:
+        """The number, mean and centred sum of squares of the values."""
+        (chosen, counts), (_, totals) = (self._values(prefix + k, events) for k in ("n", "total"))
+        n = self._added(chosen, counts)
+        mean = ratio(self._added(chosen, totals), n, 0)
+        between = counts * (ratio(totals, counts) - mean[chosen.groups]) ** 2
+        return n, mean, self.sum(f"{prefix}m2", events) + self._added(chosen, between)
+
+    def least(self, column: str, events: Collection[str]) -> Floats:
+        return self._extreme(np.fmin, column, events)
+
+    def earliest(self, column: str, events: Collection[str]) -> Floats:
+        return self._extreme(np.fmin, column, events) / 1e6
+
+    def latest(self, events: Collection[str]) -> Floats:
+        return self._extreme(np.fmax, "last", events) / 1e6
+
+    def on_the_clock(self, events: Collection[str]) -> tuple[Floats, Floats]:
+        """How many events were waited for, and for how many seconds.
+
+        The clock runs to now: stopping at the last event would overstate every rate.
+        """
+        whole, owners = self.lifetime or (self, np.arange(len(self)))
+        start = whole.earliest("first", whole.known_events)[owners]
+        end = np.fmax(whole.latest(events)[owners], np.fmax(start, whole.lens.now))
+        # The event that starts the clock was not waited for, so it says nothing of the rate.
+        started_clock = whole.earliest("onset", events)[owners] == start
+        count, starter = self.sum("count", events), self.lens.weights(start, start, start)
+        return count - started_clock * np.minimum(count, starter), self.lens.seconds(start, end)
+
+    def _added(self, chosen: Members, values: Floats) -> Floats:
+        values = values if chosen.weights is None else values * chosen.weights
+        sums = np.bincount(chosen.groups, np.where(np.isnan(values), 0, values), len(self))
+        return sums.astype(np.float64, copy=False)
+
+    def _extreme(self, pick: np.ufunc, column: str, events: Collection[str]) -> Floats:
+        result, (chosen, values) = np.full(len(self), np.nan), self._values(column, events)
+        pick.at(result, chosen.groups, values)
+        return result
+
+    def _values(self, column: str, events: Collection[str]) -> tuple[Members, Floats]:
+        if column not in self.tallies.columns:
+            return Members(np.empty(0, np.intp), np.empty(0, np.intp)), np.empty(0)
+        chosen = self._of(events)
+        return chosen, self.tallies[column].to_numpy()[chosen.rows].astype(np.float64, copy=False)
+
+    def _of(self, events: Collection[str]) -> Members:
+        if events is self.known_events:
+            return self.members
+        if (names := tuple(events)) not in self._chosen:
+            rows, groups, weights = self.members
+            at = np.flatnonzero(reduce(np.logical_or, map(self.is_event, names))[rows])
+            self._chosen[names] = Members(
+                rows[at], groups[at], None if weights is None else weights[at]
+            )
+        return self._chosen[names]

@@ -1,0 +1,142 @@
+"""The arms' evidence by time: through a window or decay, as of past times, or in periods.
+
+Rows are first put in the buckets that their age calls for, so no result depends on the order in
+which events came, or on when a checkpoint merged them.
+"""
+
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.evidence.buckets import DAY, FINEST, HOUR, Tiers
+from stream_bayes.evidence.history import SERIES_ID, Past, ranges
+from stream_bayes.metrics.lens import Lens
+from stream_bayes.metrics.sums import Indices, Members, Sums
+from stream_bayes.models.distribution import Floats, Mask, floats, ratio
+
+_A_MONDAY = 4 * DAY
+
+
+class Periods(NamedTuple):
+    """A group of `sums` for each arm and period that has any evidence, in that order."""
+
+    sums: Sums
+    arms: Indices
+    periods: Indices
+    starts: Floats
+    """Of each period. The first is the remainder, which starts at minus infinity."""
+    ends: Floats
+
+
+class Timeline:
+    def __init__(self, lifetimes: Sums, past: Past, now: float) -> None:
+        self._lifetimes, self._rows, self._now = lifetimes, past.rows, now
+        known = lifetimes.tallies.select(SERIES_ID).to_series().to_numpy()
+        order = np.argsort(known)
+        stretches = order[known[order].searchsorted(past.series)]
+        series = self._series = stretches.repeat(past.sizes)
+        self._is_event = cache(lambda event: lifetimes.is_event(event)[series])
+        # The lifetimes' members are every tally for its campaign, then some for their variants.
+        whole, own = np.split(lifetimes.members.groups, [len(known)])
+        variant = np.full(len(known), -1)
+        variant[lifetimes.members.rows[len(known) :]] = own
+        in_variant = variant[stretches] >= 0
+        again = ranges(past.starts[in_variant], past.sizes[in_variant])
+        self._members = Members(
+            np.concatenate([np.arange(len(series)), again]),
+            np.concatenate([whole[series], variant[series[again]]]),
+        )
+        self._first, self._last = (past.rows[name].to_numpy() / 1e6 for name in ("first", "last"))
+        self._starts, self._ends, self._buckets = self._bucketed(past.rows)
+
+    def through(self, lens: Lens) -> Sums:
+        """A group for each arm."""
+        cells, *times = self._cells
+        rows, arms, _ = self._members
+        weights = lens.weights(*times)[cells][rows]
+        return self._sums(Members(rows, arms, weights), np.arange(len(self._lifetimes)), lens)
+
+    def of_arm(self, arm: int, lens: Lens) -> Sums:
+        """A group for each of the lens's times."""
+        count, own = np.size(lens.now), self._members.rows[self._members.groups == arm]
+        rows, groups = np.tile(own, count), np.arange(count).repeat(len(own))
+        cells, *times = self._cells
+        weights = lens.chosen(groups).weights(*(each[cells[rows]] for each in times))
+        return self._sums(Members(rows, groups, weights), np.full(count, arm), lens)
+
+    def periods(
+        self, length: float, arms: Mask, *, since: float = -np.inf, silent_too: bool = False
+    ) -> Periods:
+        """Of at least this length, which is a multiple or a divisor of every bucket's."""
+        longer = self._ends - self._starts > length
+        with np.errstate(invalid="ignore"):
+            joined = (self._starts - _A_MONDAY) // length * length + _A_MONDAY
+        starts, heads, period_of = np.unique(
+            np.where(longer, self._starts, joined), return_index=True, return_inverse=True
+        )
+        ends = np.where(longer[heads], self._ends[heads], starts + length)
+        rows, owners, _ = self._members
+        wanted, periods = starts >= since, period_of[self._buckets][rows]
+        if not (kept := arms[owners] & wanted[periods]).all():
+            rows, owners, periods = rows[kept], owners[kept], periods[kept]
+        ids = owners * len(starts) + periods
+        if silent_too:
+            began = self._lifetimes.earliest("first", self._lifetimes.known_events)[:, None]
+            running = wanted & np.isfinite(starts) & (starts < self._now) & (ends > began)
+            ids = np.concatenate([ids, np.flatnonzero(arms[:, None] & running)])
+        distinct, groups = numbered(ids)
+        owners, periods = np.divmod(distinct, len(starts))
+        lens = Lens(ends[periods], starts[periods], live=False)
+        sums = self._sums(Members(rows, groups[: len(rows)]), owners, lens)
+        return Periods(sums, owners, periods, starts, ends)
+
+    def _sums(self, members: Members, owners: Indices, lens: Lens) -> Sums:
+        if members.weights is not None and not (kept := members.weights > 0).all():
+            members = Members(members.rows[kept], members.groups[kept], members.weights[kept])
+        whole = self._lifetimes
+        own = whole.is_whole[owners], whole.known_events, lens, (whole, owners)
+        return Sums(self._rows, self._is_event, members, *own)
+
+    def _bucketed(self, rows: pl.DataFrame) -> tuple[Floats, Floats, Indices]:
+        """Every bucket from the first event to now, and the one that each row is in."""
+        tiers, first = Tiers.at(self._now), self._first
+        remainder = first < tiers.daily
+        imported = rows["imported"].is_not_null().to_numpy() if "imported" in rows else False
+        starts = [floats(-np.inf), np.unique(first[remainder & imported] // DAY) * DAY]
+        ends = [floats(tiers.daily), starts[1] + DAY]
+        oldest, newest = first.min(), max(first.max(), self._now)
+        bounds = zip(tiers, (*tiers[1:], newest + 1), (DAY, HOUR, FINEST), strict=True)
+        for start, end, span in bounds:
+            starts.append(floats(np.arange(max(start, oldest // span * span), end, span)))
+            ends.append(starts[-1] + span)
+        edges = np.concatenate(starts)
+        buckets = edges.searchsorted(first, side="right") - 1
+        buckets[remainder & np.logical_not(imported)] = 0
+        return edges, np.concatenate(ends), buckets
+
+    @cached_property
+    def _cells(self) -> tuple[Indices, Floats, Floats, Floats]:
+        """Which series and bucket each row is of, and their first, last and mean times."""
+        distinct, cells = numbered(self._series * len(self._starts) + self._buckets)
+        first, last = np.full(len(distinct), np.inf), np.full(len(distinct), -np.inf)
+        np.minimum.at(first, cells, self._first)
+        np.maximum.at(last, cells, self._last)
+        timed, count = (
+            np.bincount(cells, self._rows[name].fill_null(0).to_numpy())
+            for name in ("timed", "count")
+        )
+        centre = np.where(count > 0, ratio(timed, floats(count)), (first + last) / 2)
+        return cells, first, last, np.clip(centre, first, last)
+
+
+def numbered(ids: Indices) -> tuple[Indices, Indices]:
+    """The distinct ids in order, and each id's place among them."""
+    if not len(ids) or ids.max() > 16 * len(ids):
+        return np.unique(ids, return_inverse=True)
+    present = np.zeros(ids.max() + 1, bool)
+    present[ids] = True
+    distinct, places = np.flatnonzero(present), np.empty(len(present), np.intp)
+    places[distinct] = np.arange(len(distinct))
+    return distinct, places[ids]

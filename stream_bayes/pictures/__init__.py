@@ -1,0 +1,1 @@
+"""What `plot` draws. It needs Matplotlib, which the extra `plot` installs."""
