@@ -69,7 +69,7 @@ def _history(count: int) -> Iterator[pl.DataFrame]:
 
 def _send(client: Client, events: pl.DataFrame) -> int:
     client.send_many(events)
-    while client.status().backlog > 20:
+    while client.status().backlog > 300:
         time.sleep(0.02)
     _trim(client.redis)
     return events.height

@@ -4,8 +4,6 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from typing import Any
 
-import polars as pl
-
 from stream_bayes.engine.helper import Helper
 from stream_bayes.engine.loading import Loaded
 from stream_bayes.evidence import shards, tallies
@@ -13,6 +11,7 @@ from stream_bayes.evidence.records import Record, Tail, in_steps
 from stream_bayes.evidence.seen import KINDS
 from stream_bayes.store import checkpoints
 from stream_bayes.store.lease import Lease, read_state
+from stream_bayes.store.log import intact, read_log
 
 SMALLEST_LOG_BYTES = 8 << 20
 _STEP_BYTES = 1 << 20
@@ -29,28 +28,25 @@ class Checkpointer:
     ) -> None:
         self._lease, self._helper, self._clock = lease, helper, clock
         self._sizes, self._segments = loaded.shard_sizes, loaded.segments
-        self._records = loaded.records
-        self._log_bytes = sum(record.size for record in self._records)
-        self._amended = any(record.amendment for record in self._records)
+        self._log_bytes, self._amended = loaded.log_bytes, loaded.amended
         self._steps: Iterator[Future[Any] | None] | None = None
         self._awaited: Future[Any] | None = None
 
-    def append(self, record: Record) -> None:
-        self._records.append(record)
+    def note(self, record: Record) -> None:
         self._log_bytes += record.size
 
     @property
     def busy(self) -> bool:
         # The log grows with the shards, so that rewriting them costs a fixed share of the work.
-        due = self._log_bytes >= max(SMALLEST_LOG_BYTES, sum(self._sizes.values()) // 4)
+        due = self._log_bytes >= max(SMALLEST_LOG_BYTES, sum(self._sizes.values()) // 8)
         return self._steps is not None or due or self._amended
 
     def step(self, *, wait: bool = False) -> None:
         if self._steps is None:
             if not self.busy:
                 return
-            self._steps = self._checkpoint(self._records)
-            self._records, self._log_bytes, self._amended = [], 0, False
+            self._steps = self._checkpoint()
+            self._log_bytes, self._amended = 0, False
         if wait and self._awaited:
             self._helper.result(self._awaited)
         if self._awaited is None or self._awaited.done():
@@ -65,12 +61,15 @@ class Checkpointer:
             while segments and segments[0][1] < cutoff:
                 checkpoints.expire_segments(self._lease, kind, segments.pop(0)[0])
 
-    def _checkpoint(self, records: list[Record]) -> _Steps:
-        lease, position = self._lease, records[-1].position
+    def _checkpoint(self) -> _Steps:
+        lease = self._lease
         # It says how far an earlier checkpoint got before it was stopped.
         state = read_state(lease.link, lease.keys)
-        yield (gathering := self._helper.checkpointing.submit(Tail, records))
-        tail = gathering.result()
+        # Decoded, the log is ten times its size, so it is not kept between checkpoints.
+        yield (
+            reading := self._helper.checkpointing.submit(read_log, lease.link, lease.keys, state)
+        )
+        tail, position = intact(lease, reading.result()), state.progress.log
         if tail.removes_users:
             yield from self._purge(tail)
         for kind in KINDS:
@@ -92,27 +91,26 @@ class Checkpointer:
 
     def _rewrite_shards(self, tail: Tail, held: dict[int, int], position: int) -> _Steps:
         now, background = self._clock(), self._helper.checkpointing
-        yield (splitting := background.submit(lambda: shards.by_shard(tail.frames(held), now)))
-        new = splitting.result()
+        new = tail.shard_rows(held)
         sizes = {
-            number: self._sizes.get(number, 0) for number in (*new, *tail.amended_shards(held))
+            number: self._sizes.get(number, 0) + new.get(number, 0) * _BYTES_PER_NEW_TALLY
+            for number in sorted({*new, *tail.amended_shards(held)})
         }
-        for number, part in new.items():
-            sizes[number] += part.height * _BYTES_PER_NEW_TALLY
         for group in in_steps(sizes.items(), _STEP_BYTES):
             old = [number for number in group if number in held]
-            stored = zip(
-                map(held.__getitem__, old), checkpoints.read_shards(self._lease, old), strict=True
-            )
-            parts = [new[number] for number in group if number in new]
-            yield (merging := background.submit(_merge, list(stored), parts, tail, now))
-            merged = dict.fromkeys(group, b"") | merging.result()
-            checkpoints.write_shards(self._lease, position, merged)
-            self._sizes |= {number: len(blob) for number, blob in merged.items()}
+            stored = dict(zip(old, checkpoints.read_shards(self._lease, old), strict=True))
+            yield (merging := background.submit(_merge, group, stored, held, tail, now))
+            checkpoints.write_shards(self._lease, position, merging.result())
+            self._sizes |= {number: len(blob) for number, blob in merging.result().items()}
 
 
 def _merge(
-    stored: list[tuple[int, bytes]], new: list[pl.DataFrame], tail: Tail, now: float
+    group: list[int], stored: dict[int, bytes], held: dict[int, int], tail: Tail, now: float
 ) -> dict[int, bytes]:
-    old = [tail.amended(frame, at) for at, blob in stored for frame in shards.decoded(blob)]
-    return {n: tallies.to_bytes(frame) for n, frame in shards.by_shard([*old, *new], now).items()}
+    old = [
+        tail.amended(each, held[n]) for n, blob in stored.items() for each in shards.decoded(blob)
+    ]
+    merged = shards.by_shard([*old, *tail.frames(held, group)], now)
+    return {
+        number: tallies.to_bytes(merged[number]) if number in merged else b"" for number in group
+    }

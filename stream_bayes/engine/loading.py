@@ -10,12 +10,12 @@ import polars as pl
 from stream_bayes.engine.helper import Helper
 from stream_bayes.evidence import shards, tallies
 from stream_bayes.evidence.hashing import Hashes
-from stream_bayes.evidence.records import Record, Tail, in_steps
+from stream_bayes.evidence.records import Tail, in_steps
 from stream_bayes.evidence.seen import KINDS, Seen
 from stream_bayes.evidence.totals import Stored, Totals, keys_of
 from stream_bayes.store import checkpoints
 from stream_bayes.store.lease import Lease
-from stream_bayes.store.log import damaged, read_log
+from stream_bayes.store.log import damaged, intact, read_log
 from stream_bayes.store.progress import State
 
 _STEP_BYTES = 2 << 20
@@ -24,7 +24,8 @@ _Unpacked = tuple[Stored | None, list[pl.DataFrame]]
 
 @dataclass(frozen=True)
 class Loaded:
-    records: list[Record]
+    log_bytes: int
+    amended: bool
     shard_sizes: dict[int, int]
     segments: dict[str, list[tuple[int, int]]]
     """For each kind of seen hash, each segment's position and time."""
@@ -36,8 +37,9 @@ class Loaded:
 
 def load(lease: Lease, helper: Helper, state: State, totals: Totals, seen: Seen) -> Loaded:
     sizes = checkpoints.shard_sizes(lease, sorted(state.shards))
-    records = read_log(lease, state)
-    tail = helper.compute(Tail, records)
+    tail = intact(lease, helper.compute(read_log, lease.link, lease.keys, state))
+    if not state.progress.log and lease.link.call("XLEN", lease.keys.log):
+        raise damaged(lease, lease.keys.log)
 
     def take_in(unpacking: Future[_Unpacked]) -> None:
         stored, amounts = helper.result(unpacking)
@@ -64,7 +66,7 @@ def load(lease: Lease, helper: Helper, state: State, totals: Totals, seen: Seen)
     amended = pl.concat(tail.amended_arms).unique() if tail.amended_arms else None
     if amended is not None:
         unpublished = np.concatenate([keys_of(amended), unpublished])
-    return Loaded(records, sizes, segments, unpublished, amended)
+    return Loaded(tail.size, tail.amends, sizes, segments, unpublished, amended)
 
 
 def _unpacked(stored: list[tuple[int, bytes]], tail: Tail) -> _Unpacked:

@@ -11,6 +11,7 @@ import polars as pl
 from stream_bayes.engine.helper import Helper
 from stream_bayes.engine.learner import Learner
 from stream_bayes.engine.notebook import Notebook
+from stream_bayes.evidence.buckets import HOUR
 from stream_bayes.evidence.hashing import Hashes
 from stream_bayes.evidence.totals import Totals, keys_of
 from stream_bayes.metrics.arms import Arms
@@ -123,7 +124,7 @@ class Publisher:
     def _publish(self, keys: Hashes, *, tidy: bool = False) -> Iterator[None]:
         """Each slice is computed while Redis writes the one before."""
         # Redis has nothing to do until the first is ready, so that one is small.
-        cuts = range(_SWEEP_SLICE, len(keys), _SLICE)
+        cuts = range(_SWEEP_SLICE, len(keys), self._slice())
         slices = np.split(keys, cuts) if len(keys) else []
         for number, writes in enumerate(self._helper.ahead(self._writes(s, tidy) for s in slices)):
             if number:
@@ -131,6 +132,10 @@ class Publisher:
             for write in writes:
                 self._lease.begin_write(*write)
         self._lease.confirm()
+
+    def _slice(self) -> int:
+        """Long histories take much memory while they are worked on."""
+        return _SWEEP_SLICE if self._totals.began < self._clock() - HOUR else _SLICE
 
     def _writes(self, keys: Hashes, tidy: bool) -> list[Write]:
         arms = Arms(self._totals, keys, self._clock())

@@ -143,7 +143,7 @@ class Tenure:
         return self._helper.reading.submit(read)
 
     def _remember(self, record: Record) -> None:
-        self._checkpointer.append(record)
+        self._checkpointer.note(record)
         self._helper.compute(self._absorb, record)
 
     def _absorb(self, record: Record) -> None:

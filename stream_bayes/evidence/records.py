@@ -1,13 +1,15 @@
 """What each commit adds to the log, and what a run of such records adds to the checkpoints."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
-from typing import Self, TypeVar
+from itertools import groupby
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_bayes.evidence import shards, tallies
 from stream_bayes.evidence.amendments import Amendment, Remove
@@ -18,7 +20,7 @@ T = TypeVar("T")
 _FRAMES = ("tallies", "amounts")
 # A segment ages from its newest hash, so it spans little time.
 _SEGMENT_SECONDS = 600
-_MOST_CHUNKS = 64
+_CHUNK_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -65,46 +67,79 @@ class Segment:
     marks: Marks
 
 
+class _Chunk(NamedTuple):
+    name: str
+    frame: pl.DataFrame
+    positions: NDArray[np.int64]
+    shards: NDArray[np.uint32]
+
+
 class Tail:
     """The records that some checkpoint may not yet hold."""
 
     def __init__(self, records: Sequence[Record] = ()) -> None:
-        self._frames: dict[str, pl.DataFrame] = {}
+        self._chunks: list[_Chunk] = []
         self._marked: list[Record] = []
         self._amendments: list[tuple[int, Amendment]] = []
+        self.size = 0
+        """Bytes in Redis."""
         self.amended_arms: list[pl.DataFrame] = []
         """The campaign and variant of each tally that an amendment has hit so far."""
         self.extend(records)
 
     def extend(self, records: Sequence[Record]) -> None:
+        self.size += sum(each.size for each in records)
         self._amendments += [(each.position, each.amendment) for each in records if each.amendment]
-        self._marked += [Record(each.position, each.at, marks=each.marks) for each in records]
+        self._marked += [Record(r.position, r.at, marks=r.marks) for r in records if r.marks]
         for name in _FRAMES:
             found = {r.position: f for r in records if (f := getattr(r, name)) is not None}
             if found:
-                frame = tallies.stack(list(found.values())).rechunk()
+                frame = tallies.stack(list(found.values()))
                 positions = np.repeat(list(found), [each.height for each in found.values()])
-                frame = frame.with_columns(position=positions, shard=shards.shard_numbers(frame))
-                if name in self._frames:
-                    frame = tallies.stack([self._frames[name], frame])
-                self._frames[name] = frame.rechunk() if frame.n_chunks() > _MOST_CHUNKS else frame
+                self._append(_Chunk(name, frame, positions, shards.shard_numbers(frame)))
+
+    def _append(self, chunk: _Chunk) -> None:
+        """A reader that follows the log adds a little at a time."""
+        small = (c for c in self._chunks if c.name == chunk.name and len(c.shards) < _CHUNK_ROWS)
+        if last := next(small, None):
+            self._chunks = [each for each in self._chunks if each is not last]
+            positions = np.concatenate([last.positions, chunk.positions])
+            numbers = np.concatenate([last.shards, chunk.shards])
+            chunk = _Chunk(chunk.name, tallies.stack([last.frame, chunk.frame]), positions, numbers)
+        small_pieces = chunk.frame.n_chunks() * 1000 > chunk.frame.height
+        self._chunks.append(chunk._replace(frame=chunk.frame.rechunk()) if small_pieces else chunk)
+
+    @property
+    def amends(self) -> bool:
+        return bool(self._amendments)
+
+    def shard_rows(self, held: Mapping[int, int]) -> Counter[int]:
+        """How many rows each shard lacks. `held` gives each one's position."""
+        counts: Counter[int] = Counter()
+        for chunk, rows in self._beyond(held, None):
+            counts.update(dict(enumerate(np.bincount(chunk.shards[rows]).tolist())))
+        return +counts
 
     def frames(
         self, held: Mapping[int, int], only: Sequence[int] | None = None
-    ) -> list[pl.DataFrame]:
-        """The tallies and amounts that are in no shard. `held` gives each shard's position."""
-        reached = np.array([held.get(number, 0) for number in range(shards.SHARDS)])
+    ) -> Iterator[pl.DataFrame]:
+        """The tallies and amounts that are in no shard."""
         amended_at = np.array([position for position, _ in self._amendments], np.int64)
-        found = []
-        for frame in self._frames.values():
-            frame = frame if only is None else frame.filter(pl.col("shard").is_in(only))
-            frame = frame.filter(frame["position"].to_numpy() > reached[frame["shard"].to_numpy()])
-            spells = amended_at.searchsorted(frame["position"].to_numpy())
-            cuts = [*np.flatnonzero(np.diff(spells, prepend=-1)).tolist(), frame.height]
-            for start, end in pairwise(cuts):
-                part = frame[start:end].drop("position", "shard")
-                found.append(self.amended(part, frame["position"][start]))
-        return [frame for frame in found if frame.height]
+        for chunk, rows in self._beyond(held, only):
+            spells = amended_at.searchsorted(chunk.positions[rows])
+            for part in np.split(rows, np.flatnonzero(np.diff(spells)) + 1):
+                if (frame := self.amended(chunk.frame[part], chunk.positions[part[0]])).height:
+                    yield frame
+
+    def _beyond(
+        self, held: Mapping[int, int], only: Sequence[int] | None
+    ) -> Iterator[tuple[_Chunk, NDArray[np.intp]]]:
+        reached = np.full(shards.SHARDS, np.iinfo(np.int64).max)
+        for number in range(shards.SHARDS) if only is None else only:
+            reached[number] = held.get(number, 0)
+        for chunk in self._chunks:
+            if len(rows := np.flatnonzero(chunk.positions > reached[chunk.shards])):
+                yield chunk, rows
 
     def amended(self, frame: pl.DataFrame, position: int) -> pl.DataFrame:
         """Tallies or amounts that were stored at this position, as they now are."""

@@ -39,8 +39,8 @@ class Lens:
         if not self.half_life:
             return end - start
         scale, present = self.half_life / np.log(2), np.clip(self.now, start, end)
-        past: Floats = -scale * self._decay(present) * np.expm1((start - present) / scale)
-        return past + (end - present)
+        past = -scale * self._decay(present) * np.expm1((start - present) / scale)
+        return floats(past + (end - present))
 
     def _decay(self, time: Floats) -> Floats:
         assert self.half_life

@@ -93,7 +93,8 @@ class Timeline:
         return Periods(sums, owners, periods, starts, ends)
 
     def _sums(self, members: Members, owners: Indices, lens: Lens) -> Sums:
-        if members.weights is not None and not (kept := members.weights > 0).all():
+        if members.weights is not None and not members.weights.all():
+            kept = np.flatnonzero(members.weights)
             members = Members(members.rows[kept], members.groups[kept], members.weights[kept])
         whole = self._lifetimes
         own = whole.is_whole[owners], whole.known_events, lens, (whole, owners)
@@ -101,20 +102,25 @@ class Timeline:
 
     def _bucketed(self, rows: pl.DataFrame) -> tuple[Floats, Floats, Indices]:
         """Every bucket from the first event to now, and the one that each row is in."""
-        tiers, first = Tiers.at(self._now), self._first
-        remainder = first < tiers.daily
-        imported = rows["imported"].is_not_null().to_numpy() if "imported" in rows else False
-        starts = [floats(-np.inf), np.unique(first[remainder & imported] // DAY) * DAY]
+        tiers, seconds = Tiers.at(self._now), rows["first"].to_numpy() // 1_000_000
+        old = np.flatnonzero(seconds < tiers.daily)
+        imported = (
+            old[rows["imported"][old].is_not_null().to_numpy()] if "imported" in rows else old[:0]
+        )
+        days, day_of = np.unique(seconds[imported] // DAY, return_inverse=True)
+        starts = [floats(-np.inf), floats(days * DAY)]
         ends = [floats(tiers.daily), starts[1] + DAY]
-        oldest, newest = first.min(), max(first.max(), self._now)
-        bounds = zip(tiers, (*tiers[1:], newest + 1), (DAY, HOUR, FINEST), strict=True)
-        for start, end, span in bounds:
-            starts.append(floats(np.arange(max(start, oldest // span * span), end, span)))
-            ends.append(starts[-1] + span)
-        edges = np.concatenate(starts)
-        buckets = edges.searchsorted(first, side="right") - 1
-        buckets[remainder & np.logical_not(imported)] = 0
-        return edges, np.concatenate(ends), buckets
+        buckets = np.full(len(seconds), 1 + len(days))
+        oldest, newest = seconds.min(), max(seconds.max(), int(self._now))
+        for start, end, span in zip(
+            tiers, (*tiers[1:], newest + 1), (DAY, HOUR, FINEST), strict=True
+        ):
+            if (start := max(start, oldest // span * span)) < end:
+                starts.append(floats(np.arange(start, end, span)))
+                ends.append(starts[-1] + span)
+                buckets += (np.clip(seconds, start, end) - start) // span
+        buckets[old], buckets[imported] = 0, 1 + day_of
+        return np.concatenate(starts), np.concatenate(ends), buckets
 
     @cached_property
     def _cells(self) -> tuple[Indices, Floats, Floats, Floats]:

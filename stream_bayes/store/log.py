@@ -1,17 +1,20 @@
 """The log: one record of new evidence for each commit, kept until a checkpoint holds it."""
 
 from collections.abc import Iterator
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_bayes.errors import StateError
-from stream_bayes.evidence.records import Record
+from stream_bayes.evidence.records import Record, Tail
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.link import Link
 from stream_bayes.store.progress import State, entry_order
 from stream_bayes.store.reader import Reader
+
+_RECORDS_AT_ONCE = 2000
 
 
 class Positioned(NamedTuple):
@@ -34,15 +37,23 @@ def read_positions(link: Link, stream: str, after: int = 0) -> Iterator[Position
                 return
 
 
-def read_log(lease: Lease, state: State) -> list[Record]:
-    records = []
-    for _, position, fields in read_positions(lease.link, lease.keys.log):
-        lease.keep()
-        records.append(Record.decode(position, fields))
-    expected = range(state.trimmed + 1, state.progress.log + 1)
-    if [record.position for record in records] != list(expected):
+def read_log(link: Link, keys: Keys, state: State) -> Tail | None:
+    """As far as the state says that it goes. None if a record is missing."""
+    tail, expected = Tail(), iter(range(state.trimmed + 1, state.progress.log + 1))
+    found = takewhile(
+        lambda each: each.position <= state.progress.log, read_positions(link, keys.log)
+    )
+    while some := list(islice(found, _RECORDS_AT_ONCE)):
+        if any(each.position != next(expected, None) for each in some):
+            return None
+        tail.extend([Record.decode(each.position, each.fields) for each in some])
+    return None if next(expected, None) else tail
+
+
+def intact(lease: Lease, tail: Tail | None) -> Tail:
+    if tail is None:
         raise damaged(lease, lease.keys.log)
-    return records
+    return tail
 
 
 def damaged(lease: Lease, key: str) -> StateError:
