@@ -31,25 +31,36 @@ class Checkpointer:
         self._log_bytes, self._amended = loaded.log_bytes, loaded.amended
         self._steps: Iterator[Future[Any] | None] | None = None
         self._awaited: Future[Any] | None = None
+        self._done = 0.0
+        """The share of the present checkpoint's shards that have been written."""
 
     def note(self, record: Record) -> None:
         self._log_bytes += record.size
 
     @property
     def busy(self) -> bool:
+        return self._steps is not None or self._fullness >= 1 or self._amended
+
+    @property
+    def _fullness(self) -> float:
         # The log grows with the shards, so that rewriting them costs a fixed share of the work.
-        due = self._log_bytes >= max(SMALLEST_LOG_BYTES, sum(self._sizes.values()) // 8)
-        return self._steps is not None or due or self._amended
+        return self._log_bytes / max(SMALLEST_LOG_BYTES, sum(self._sizes.values()) // 12)
 
     def step(self, *, wait: bool = False) -> None:
         if self._steps is None:
             if not self.busy:
                 return
             self._steps = self._checkpoint()
-            self._log_bytes, self._amended = 0, False
+            self._log_bytes, self._amended, self._done = 0, False, 0.0
+        self._advance(wait=wait)
+        # It must end before the next is due, or a long backfill would swell the log without limit.
+        while self._steps and self._done < 2 * self._fullness - 1:
+            self._advance(wait=True)
+
+    def _advance(self, *, wait: bool) -> None:
         if wait and self._awaited:
             self._helper.result(self._awaited)
-        if self._awaited is None or self._awaited.done():
+        if self._steps and (self._awaited is None or self._awaited.done()):
             try:
                 self._awaited = next(self._steps)
             except StopIteration:
@@ -102,6 +113,7 @@ class Checkpointer:
             yield (merging := background.submit(_merge, group, stored, held, tail, now))
             checkpoints.write_shards(self._lease, position, merging.result())
             self._sizes |= {number: len(blob) for number, blob in merging.result().items()}
+            self._done += len(group) / len(sizes)
 
 
 def _merge(
