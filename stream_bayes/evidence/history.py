@@ -1,7 +1,7 @@
 """Every campaign's tallies by time, in a third of the memory that they take with their names."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -55,13 +55,21 @@ class Past(NamedTuple):
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
-        """Of pieces whose stretches lie in the order of their rows."""
-        keys, series, sizes = (
-            np.concatenate([getattr(each, name) for each in pieces])
-            for name in ("keys", "series", "sizes")
+        offsets = np.cumsum([0, *(each.rows.height for each in pieces[:-1])])
+        return cls(
+            np.concatenate([each.keys for each in pieces]),
+            np.concatenate([each.series for each in pieces]),
+            np.concatenate([each.starts + at for each, at in zip(pieces, offsets, strict=True)]),
+            np.concatenate([each.sizes for each in pieces]),
+            tallies.stack([each.rows for each in pieces]).rechunk(),
         )
-        rows = tallies.stack([each.rows for each in pieces]).rechunk()
-        return cls(keys, series, np.cumsum(sizes) - sizes, sizes, rows)
+
+    def ordered(self, by: NDArray[Any]) -> Self:
+        """The rows stay where they are."""
+        at = np.argsort(by, kind="stable")
+        return type(self)(
+            self.keys[at], self.series[at], self.starts[at], self.sizes[at], self.rows
+        )
 
     def chosen(self, stretches: Indices) -> Self:
         sizes = self.sizes[stretches]
@@ -87,8 +95,7 @@ class History:
         """Make each part one run. For what has been loaded, which needs no adding up."""
         for runs in filter(None, self._parts):
             whole = Past.joined(runs)
-            runs.clear()
-            runs.append(whole.chosen(np.argsort(whole.keys, kind="stable")))
+            runs[:] = [whole.ordered(whole.keys)]
 
     def tidy(self, now: float) -> None:
         crowded = sorted(enumerate(self._parts), key=lambda part: -len(part[1]))
@@ -107,6 +114,7 @@ class History:
 
 
 def _merged(past: Past, now: float) -> Past:
+    past = past.ordered(past.starts)
     named = past.rows.with_columns(
         key=past.keys.repeat(past.sizes), series=past.series.repeat(past.sizes)
     )

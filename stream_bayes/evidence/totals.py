@@ -21,6 +21,11 @@ def keys_of(frame: pl.DataFrame) -> Hashes:
     return frame["campaign"].hash().to_numpy()
 
 
+def _own_names(frame: pl.DataFrame) -> pl.DataFrame:
+    """Copied, as a name that is picked from a column keeps all that column's text in memory."""
+    return frame.with_columns(pl.concat_str(name, pl.lit("")) for name in tallies.SERIES)
+
+
 class Stored(NamedTuple):
     """Stored tallies, as memory holds them."""
 
@@ -32,7 +37,7 @@ class Stored(NamedTuple):
         """From tallies in order of series, whose names need then be hashed only once each."""
         differs = (pl.col(name).ne_missing(pl.col(name).shift()) for name in tallies.SERIES)
         opens = ordered.select(pl.any_horizontal(differs)).to_series()
-        named = ordered.select(tallies.SERIES).filter(opens)
+        named = _own_names(ordered.select(tallies.SERIES).filter(opens))
         named = named.with_columns(key=keys_of(named))
         numbered = ordered.drop("timed", strict=False).with_columns(
             key=opens.cum_sum().set_sorted()
@@ -120,7 +125,7 @@ class Totals:
             self._recent, self._recent_rows, self._unsettled_keys = [], 0, set()
 
     def _replace_settled(self, lifetimes: pl.DataFrame) -> None:
-        self._settled = lifetimes.sort("key").rechunk()
+        self._settled = _own_names(lifetimes.sort("key")).rechunk()
         self._settled_keys = self._settled["key"].to_numpy()
         self._settled_campaigns = self._settled["key"].n_unique()
 

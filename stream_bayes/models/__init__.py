@@ -10,6 +10,7 @@ so compute for many campaigns at once.
 from stream_bayes.models.belief import Belief
 from stream_bayes.models.beta import Beta
 from stream_bayes.models.changes import RateChange, find_changes
+from stream_bayes.models.comparison import compare
 from stream_bayes.models.counts import Binomial, Exponential, Poisson
 from stream_bayes.models.gamma import Gamma
 from stream_bayes.models.grid import GridSpec
@@ -42,6 +43,7 @@ __all__ = [
     "Revenue",
     "Table",
     "bayes_rule",
+    "compare",
     "find_changes",
     "learn_beta",
     "learn_gamma",

@@ -17,6 +17,7 @@ from stream_bayes.models.distribution import (
     times_log_ratio,
 )
 from stream_bayes.models.quantiles import LARGE_SHAPE, log_ratio_shift, shape_where, verified
+from stream_bayes.models.smooth import Link, Smooth
 
 
 class Beta(Family):
@@ -80,6 +81,22 @@ class Beta(Family):
         return times_log_ratio(self._a - 1, x, mean, x - mean) + times_log_ratio(
             self._b - 1, 1 - x, 1 - mean, mean - x
         )
+
+    def smooth(self) -> Smooth:
+        # Taken from the side of the smaller parameter, which keeps its digits.
+        least, total, sign = (
+            np.minimum(self._a, self._b),
+            self._a + self._b,
+            np.where(self._a < self._b, 1.0, -1.0),
+        )
+
+        def log_kernel(gap: Floats) -> Floats:
+            gap = gap * sign
+            near = np.minimum(gap, 600)
+            return least * gap - total * (np.log1p(least / total * np.expm1(near)) + (gap - near))
+
+        width = np.minimum(np.sqrt(1 / self._a + 1 / self._b), 1)
+        return Smooth(Link(*self.support), np.log(self._a / self._b), width, log_kernel)
 
     def __str__(self) -> str:
         return f"Beta({self.alpha.item():g}, {self.beta.item():g})"

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
+from stream_bayes.models.smooth import Link, Smooth
+
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
@@ -54,6 +56,17 @@ class Distribution(ABC):
         """Of a single distribution."""
         parts = np.array_split(random.random(count), count // 10_000 + 1)
         return np.concatenate([self.quantile(part) for part in parts])
+
+    def smooth(self) -> Smooth:
+        """As a comparison needs it."""
+        link = Link(*self.support)
+        low, centre, high = (link.coordinates(self.quantile(p)) for p in (0.3, 0.5, 0.7))
+
+        def log_kernel(gap: Floats) -> Floats:
+            x, slope = link.values(centre + gap)
+            return np.nan_to_num(self.log_density(x) + np.log(slope), nan=-np.inf, posinf=-np.inf)
+
+        return Smooth(link, centre, np.minimum(centre - low, high - centre), log_kernel, detail=8)
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
         """The equal-tailed interval that holds `level` of the probability."""

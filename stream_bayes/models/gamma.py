@@ -17,6 +17,7 @@ from stream_bayes.models.distribution import (
     times_log_ratio,
 )
 from stream_bayes.models.quantiles import LARGE_SHAPE, log_ratio_shift, shape_where
+from stream_bayes.models.smooth import Link, Smooth
 
 
 class Gamma(Family):
@@ -70,3 +71,8 @@ class Gamma(Family):
     def log_kernel(self, x: Floats) -> Floats:
         mean = self.mean()
         return times_log_ratio(self._shape - 1, x, mean, x - mean) - self._rate * (x - mean)
+
+    def smooth(self) -> Smooth:
+        shape, centre = self._shape, np.log(self.mean())
+        width = np.minimum(shape**-0.5, 1)
+        return Smooth(Link(*self.support), centre, width, lambda gap: shape * (gap - np.expm1(gap)))

@@ -15,6 +15,7 @@ from stream_bayes.models.distribution import (
     scipy_stats,
 )
 from stream_bayes.models.gamma import Gamma
+from stream_bayes.models.smooth import Smooth
 
 
 class InverseGamma(Family):
@@ -58,3 +59,9 @@ class InverseGamma(Family):
 
     def log_kernel(self, x: Floats) -> Floats:
         return floats(self._reciprocal.log_kernel(1 / x) - 2 * np.log(x))
+
+    def smooth(self) -> Smooth:
+        mirror = self._reciprocal.smooth()
+        return mirror._replace(
+            centre=-mirror.centre, log_kernel=lambda gap: mirror.log_kernel(-gap)
+        )

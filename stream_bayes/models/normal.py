@@ -16,6 +16,7 @@ from stream_bayes.models.distribution import (
     ratio,
     scipy_stats,
 )
+from stream_bayes.models.smooth import Link, Smooth
 
 
 class Normal(Family):
@@ -49,6 +50,11 @@ class Normal(Family):
 
     def hdi(self, level: float) -> tuple[Floats, Floats]:
         return self.interval(level)
+
+    def smooth(self) -> Smooth:
+        return Smooth(
+            Link(*self.support), self._mean, self._sd, lambda gap: -((gap / self._sd) ** 2) / 2
+        )
 
     def __str__(self) -> str:
         if np.isinf(self.scale).all():
@@ -97,6 +103,13 @@ class NormalInverseGamma(Family):
 
     def hdi(self, level: float) -> tuple[Floats, Floats]:
         return self.interval(level)
+
+    def smooth(self) -> Smooth:
+        def log_kernel(gap: Floats) -> Floats:
+            return -(self._df + 1) / 2 * np.log1p((gap / self._spread) ** 2 / self._df)
+
+        width = self._spread * np.sqrt(self._df / (self._df + 4))
+        return Smooth(Link(*self.support), self.location, width, log_kernel, detail=2)
 
     def __str__(self) -> str:
         return super().__str__() if self.strength.item() else "the reference prior"

@@ -1,0 +1,109 @@
+"""Which of some independent quantities is best, by deterministic integration.
+
+Each arm's panels join the others', so the integrands are smooth within every panel, however much
+the arms differ in width.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.legendre import leggauss
+
+from stream_bayes.models.distribution import Distribution, Floats, floats, ratio
+from stream_bayes.models.lift import ratio_quantiles
+from stream_bayes.models.lookup import Columns, Lookup
+
+_ROOTS, _WEIGHTS = (each[:, None, None] for each in leggauss(7))
+_FEW_ARMS = 6
+
+
+class Comparison(NamedTuple):
+    """Arrays of experiments by arms. The last four are NaN for the control, or if there is none."""
+
+    p_best: Floats
+    expected_loss: Floats
+    p_beats_control: Floats
+    lift: Floats
+    lift_low: Floats
+    lift_high: Floats
+
+
+def compare(
+    posteriors: Distribution,
+    arms: int,
+    controls: Columns | None = None,
+    *,
+    level: float = 0.95,
+    lower_is_better: bool = False,
+) -> Comparison:
+    """`posteriors` holds one experiment's arms after another's.
+
+    `controls` has the number of each one's control, or -1 for none. By default it is the first.
+
+    >>> from stream_bayes.models import Beta
+    >>> compare(Beta([4, 3], [8, 9]), arms=2).p_best.round(5)
+    array([[0.68244, 0.31756]])
+    """
+    with np.errstate(all="ignore"):
+        table, sign = Lookup(posteriors.smooth()), -1 if lower_is_better else 1
+        means = sign * posteriors.mean().reshape(-1, arms)
+        controls = np.zeros(len(means), np.intp) if controls is None else controls
+        p_best, least_loss, beats = _integrals(table, means, controls, sign)
+        loss = means.max(axis=1, keepdims=True) - means + least_loss[:, None]
+        compared = (np.arange(arms) != controls[:, None]) & (controls >= 0)[:, None]
+        tops, lifts = np.flatnonzero(compared), np.full((3, *means.shape), np.nan)
+        bottoms = tops // arms * arms + controls[tops // arms]
+        chances = floats([0.5, (1 - level) / 2, (1 + level) / 2])
+        lifts[:, compared] = ratio_quantiles(table, tops, bottoms, chances) - 1
+    return Comparison(p_best, loss, np.where(compared, beats, np.nan), *lifts)
+
+
+def _integrals(
+    table: Lookup, means: Floats, controls: Columns, sign: int
+) -> tuple[Floats, Floats, Floats]:
+    """P(best), the expected loss of the arm with the best mean, and P(better than the control)."""
+    count, arms = means.shape
+    edges = _edges(table.edges(), arms)
+    half = np.diff(edges, axis=0) / 2
+    t, widths = (
+        (edges[:-1] + half * (1 + _ROOTS)).reshape(-1, count),
+        (half * _WEIGHTS).reshape(-1, count),
+    )
+    each, shape = t.repeat(arms, axis=1), (len(t), count, arms)
+    masses = table.density(each).reshape(shape) * widths[:, :, None]
+    worse = table.below(each, np.arange(means.size)).reshape(shape)
+    worse = worse if sign > 0 else 1 - worse
+    all_worse, rows = np.prod(np.moveaxis(worse, 2, 0).copy(), axis=0), np.arange(count)
+    p_best = (masses * ratio(all_worse[:, :, None], worse, 0)).sum(axis=0)
+    # The leader's shortfall is the area where it lies below a value and some other arm does not.
+    shortfall = worse[:, rows, np.nan_to_num(means).argmax(axis=1)] - all_worse
+    loss = np.nansum(shortfall * table.link.values(t)[1] * widths, axis=0)
+    beats = np.einsum("ijk,ij->jk", masses, worse[:, rows, controls]) / masses.sum(axis=0)
+    return p_best / p_best.sum(axis=1, keepdims=True), loss, np.clip(beats, 0, 1)
+
+
+def _edges(own: Floats, arms: int) -> Floats:
+    """Every arm's, for each experiment."""
+    if arms > _FEW_ARMS:
+        # On a lattice that suits their spacing, arms that are alike share their edges.
+        spacing = 2 ** np.floor(np.log2(np.gradient(own, axis=0) / 4))
+        own = np.where(spacing > 0, np.round(own / spacing) * spacing, own)
+    edges = np.sort(
+        own.reshape(len(own), -1, arms).transpose(0, 2, 1).reshape(len(own) * arms, -1), axis=0
+    )
+    if arms > _FEW_ARMS:
+        repeated = np.diff(edges, axis=0, prepend=np.nan) == 0
+        edges = np.sort(np.where(repeated, edges[-1], edges), axis=0)[
+            : (~repeated).sum(axis=0).max()
+        ]
+    return edges
+
+
+def traffic_shares(p_best: Floats, floor: float) -> Floats:
+    """Thompson sampling's, with each arm raised to the floor at the others' expense."""
+    floor = min(floor, 1 / p_best.shape[1])
+    rising = np.sort(p_best, axis=1)
+    # With the n least at the floor, the others are scaled to fill the rest. The least scale is it.
+    room = 1 - floor * np.arange(p_best.shape[1])
+    scale = ratio(room, rising[:, ::-1].cumsum(axis=1)[:, ::-1], np.inf).min(axis=1, keepdims=True)
+    return floats(np.maximum(p_best * scale, floor))
