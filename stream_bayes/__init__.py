@@ -7,6 +7,7 @@ from stream_bayes.errors import ConfigError, InputError, StateError, StreamBayes
 
 if TYPE_CHECKING:
     from stream_bayes.client import Client
+    from stream_bayes.client.deciding import Comparison
     from stream_bayes.client.upkeep import RejectedMessage
     from stream_bayes.config import Config
     from stream_bayes.engine.worker import Worker
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Alert",
     "Client",
+    "Comparison",
     "Config",
     "ConfigError",
     "InputError",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Alert": "metrics.alerts",
     "Client": "client",
+    "Comparison": "client.deciding",
     "Config": "config",
     "Period": "metrics.history",
     "Posterior": "metrics.posterior",

@@ -19,11 +19,12 @@ from stream_bayes.evidence.limits import Limits
 from stream_bayes.metrics.beta_binomial import BetaBinomial
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.registry import AnyMetric
-from stream_bayes.settings import Duration, Namespace, Number, Settings, explain
+from stream_bayes.metrics.rules import Rule
+from stream_bayes.settings import Duration, EventName, Namespace, Number, Settings, explain, suggest
 
 _SHORTEST_LEASE = 0.1
 _OWN_KEYS = (
-    "alerts|config|control|coverage|imported|imports|index|lease|log|notes|posterior|rejected"
+    "alerts|config|control|coverage|imported|imports|index|lease|log|notes|posterior|rank|rejected"
     "|seen|shard|state|status|upkeep"
 )
 
@@ -43,7 +44,13 @@ def _one_partition(count: int) -> int:
 def _not_empty(name: str) -> str:
     if not name.strip():
         raise ValueError("a name cannot be empty")
-    return name
+    return name.strip()
+
+
+def _split(shares: dict[str, float]) -> dict[str, float]:
+    if len(shares) == 1:
+        raise ValueError("a split needs at least two variants")
+    return shares
 
 
 _Name = Annotated[str, AfterValidator(_not_empty)]
@@ -56,8 +63,10 @@ class WorkerSettings(Settings):
 
 
 class CampaignSettings(Settings):
-    control: str | None = None
-    split: dict[str, Annotated[Number, Field(gt=0)]] = {}
+    control: _Name | None = None
+    split: Annotated[dict[_Name, Annotated[Number, Field(gt=0)]], AfterValidator(_split)] = {}
+    traffic: EventName | None = None
+    """The event by which the split is checked."""
 
 
 class Config(Settings):
@@ -68,7 +77,8 @@ class Config(Settings):
     worker: WorkerSettings = WorkerSettings()
     limits: Limits = Limits()
     metrics: dict[_Name, AnyMetric] = Field(default={}, validate_default=True)
-    campaigns: dict[str, CampaignSettings] = {}
+    campaigns: dict[_Name, CampaignSettings] = {}
+    alerts: dict[_Name, Rule] = {}
     sources: dict[_Name, Source] = {}
 
     @field_validator("metrics")
@@ -97,6 +107,24 @@ class Config(Settings):
                 raise ValueError(f'sources.{name}.stream is "{source.stream}", a key of the worker')
             readers[source.stream] = name
         return self
+
+    @model_validator(mode="after")
+    def _rules_name_metrics(self) -> Self:
+        for name, rule in self.alerts.items():
+            if (metric := rule.condition.metric) not in self.metrics:
+                advice = suggest(metric, self.metrics)
+                raise ValueError(f'alerts.{name}.rule: there is no metric "{metric}". {advice}')
+        return self
+
+    def with_control(self, campaigns: Iterable[str], control: str) -> Self:
+        """The same, but for the control of these campaigns."""
+        chosen = {
+            name: self.campaigns.get(name, CampaignSettings()).model_copy(
+                update={"control": control}
+            )
+            for name in campaigns
+        }
+        return self.model_copy(update={"campaigns": self.campaigns | chosen})
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:

@@ -18,7 +18,8 @@ EFFORT = int(os.environ.get("STREAM_BAYES_TEST_EFFORT", 1))
 HOUR, DAY = 3600, 86_400
 LEDGER = ("received", "applied", "duplicates", "filtered", "rejected", "lost", "backlog")
 FORMS = ("flat", "object", "array", "lines", "arrow")
-_TEXT_FIELDS = ("model", "flags", "variants")
+_TEXT_FIELDS = ("model", "flags", "variants", "control", "verdict", "winner", "reason")
+_TEXT_FIELDS += ("first_verdict", "first_winner", "first_evidence")
 
 
 def toml(text):

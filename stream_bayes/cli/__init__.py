@@ -10,6 +10,7 @@ from stream_bayes.cli import (
     alerts,
     archiving,
     checking,
+    deciding,
     demo,
     files,
     plotting,
@@ -34,9 +35,12 @@ app.command()(demo.demo)
 app.command()(working.worker)
 app.command()(sending.send)
 app.command()(reading.show)
+app.command()(deciding.top)
+app.command()(deciding.compare)
 app.command()(plotting.plot)
 app.command()(reading.status)
 app.command()(alerts.alerts)
+app.command()(working.forward)
 app.command("import")(files.import_files)
 app.command()(files.analyze)
 app.command()(retracting.retract)

@@ -16,6 +16,7 @@ from stream_bayes.cli.options import (
     DEFAULT_URL,
     TABLE_LIMIT,
     ConfigFile,
+    Control,
     Csv,
     Json,
     Limit,
@@ -124,6 +125,7 @@ def analyze(
     encoding: mapping.Encoding = None,
     sheet: mapping.Sheet = None,
     keep_totals: mapping.KeepTotals = False,
+    control: Control = None,
     limit: Limit = None,
     json: Json = False,
     csv: Csv = False,
@@ -155,7 +157,7 @@ def analyze(
                 complain(f"{file.name}: left out {_rows(duplicates, 'duplicate ')}.")
             bad += reading.report.bad
     limit, found = limit or (None if json or csv else TABLE_LIMIT), {}
-    for name, summaries in analysis.summaries().items():
+    for name, summaries in analysis.summaries(control).items():
         chosen = first_campaigns(name, sorted(set(summaries.campaigns)), limit)
         posteriors = summaries.posteriors(name, settings.metrics[name], set(chosen))
         found[name] = [each.as_dict() for each in posteriors]

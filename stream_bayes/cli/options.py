@@ -35,6 +35,7 @@ Namespace = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
+Control = Annotated[str | None, typer.Option(metavar="NAME", help="What lifts are measured from.")]
 TABLE_LIMIT = 100
 Limit = Annotated[
     int | None,

@@ -6,7 +6,15 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from stream_bayes.cli.output import complain, figure, print_json, print_table, printable, table
+from stream_bayes.cli.output import (
+    complain,
+    figure,
+    moment,
+    print_json,
+    print_table,
+    printable,
+    table,
+)
 
 if TYPE_CHECKING:
     from stream_bayes.metrics.metric import Metric
@@ -54,7 +62,7 @@ def mean_and_interval(posterior: "Posterior") -> tuple[str, str]:
 
 
 def _cell(name: str, value: object) -> object:
-    if isinstance(value, list):
+    if isinstance(value, list | dict):
         return ",".join(value) if name.endswith("flags") else json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run such text as a formula, quoted or not.
     risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
@@ -90,3 +98,50 @@ def _print_metric(rows: Sequence[Row], metric: "Metric") -> None:
     in_force = f" (now {', '.join(learned)})" * bool(learned)
     print(printable(f"{first['metric']}: {metric.describe()}{in_force}"))
     print_table(table(names, [*figures, *ranges.values()], map(cells, rows), notes))
+    for row in rows if "variant" in present else ():
+        if "verdict" in row:
+            print(printable(f"{row['campaign']}: {row['verdict']}. {row['reason']}"))
+
+
+def print_comparison(rows: Sequence[Row], metric: "Metric") -> None:
+    """The campaign's row comes first, and then its arms'."""
+    whole, *arms = rows
+
+    def cells(row: Row) -> list[str]:
+        lift, low, high = (_percent(row.get(k), "+") for k in ("lift", "lift_low", "lift_high"))
+        return [
+            row["variant"] + " (control)" * (row["variant"] == whole["control"]),
+            *(figure(row.get(name)) for name in metric.statistics[:2]),
+            figure(row.get("mean"), spread=row.get("sd")),
+            f"{lift} ({low} to {high})" if "lift" in row else "-",
+            *(_chance(row.get(name)) for name in ("p_beats_control", "p_best")),
+            figure(row.get("expected_loss")),
+            _percent(row.get("weight")),
+        ]
+
+    lift = f"lift ({whole['ci_level'] * 100:g}% interval)"
+    figures = [*metric.statistics[:2], "mean", lift, "beats control", "best", "loss", "weight"]
+    print(printable(f"{whole['campaign']}. {whole['metric']}: {metric.describe()}"))
+    print_table(table(["variant"], figures, map(cells, arms)))
+    lines = [f"Verdict: {whole['verdict']}. {whole['reason']}"]
+    if "first_verdict" in whole:
+        first = " ".join(whole[name] for name in ("first_verdict", "first_winner") if name in whole)
+        lines.append(f"First verdict: {first}, at {moment(whole['first_verdict_at'])}.")
+    if "srm_p" in whole:
+        lines.append(f"Against the configured split, p = {whole['srm_p']:.4g}.")
+    if several := whole.get("users_in_several_variants"):
+        lines.append(f"Users seen in more than one variant: {several:,.0f}.")
+    if "control_guessed" in whole.get("flags", ()):
+        lines.append("The control is only the first by name. Choose it with --control.")
+    print("\n".join(map(printable, lines)))
+
+
+def _percent(share: float | None, sign: str = "") -> str:
+    return "-" if share is None else f"{share:{sign},.1%}"
+
+
+def _chance(chance: float | None) -> str:
+    """Never rounded to certainty."""
+    if chance is None or 0.001 <= chance <= 0.999:
+        return _percent(chance)
+    return "<0.1%" if chance < 0.5 else ">99.9%"

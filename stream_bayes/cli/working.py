@@ -1,7 +1,8 @@
-"""`worker`."""
+"""`worker` and `forward`."""
 
 import logging
 import signal
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -24,23 +25,55 @@ def worker(
     """
     from stream_bayes.engine.worker import Worker
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     settings = load(config)
     with connected(redis, settings, namespace) as client:
         running = Worker(client.redis, settings, namespace=namespace)
-        signals: list[int] = []
-
-        def stop(number: int, _: object) -> None:
-            signals.append(number)
-            # A second signal ends the process at once, which loses nothing either.
-            signal.signal(number, signal.SIG_DFL)
-            running.stop()
-
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
+        signals = as_service(running.stop)
         if not drain:
             return running.run()
         running.drain()
         if signals:
             raise StreamBayesError("stopped before the drain was complete.")
         return None
+
+
+def forward(
+    webhook: Annotated[
+        str,
+        typer.Option(envvar="STREAM_BAYES_WEBHOOK", metavar="URL", help="Where alerts are posted."),
+    ],
+    name: Annotated[str, typer.Option(help="Each webhook needs a name of its own.")] = "webhook",
+    drain: Annotated[
+        bool, typer.Option("--drain", help="Exit once all that waits is delivered.")
+    ] = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+    namespace: Namespace = None,
+) -> None:
+    """Post each alert to a webhook, at least once."""
+    from stream_bayes.client.forwarding import Forwarder
+
+    with connected(redis, load(config), namespace) as client:
+        client.config()
+        forwarder = Forwarder(client.redis, webhook, namespace=client.keys.namespace, name=name)
+        as_service(forwarder.stop)
+        if not drain:
+            forwarder.run()
+        elif failure := forwarder.deliver():
+            raise StreamBayesError(failure)
+
+
+def as_service(stop: Callable[[], None]) -> list[int]:
+    """Log, and call `stop` at a signal. The list gains the signals as they come."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    signals: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        signals.append(number)
+        # A second signal ends the process at once, which loses nothing either.
+        signal.signal(number, signal.SIG_DFL)
+        stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+    return signals

@@ -1,10 +1,11 @@
 """Sending events and reading posteriors."""
 
+from stream_bayes.client.deciding import Deciding
 from stream_bayes.client.sending import Sending
 from stream_bayes.client.upkeep import Upkeep
 
 
-class Client(Sending, Upkeep):
+class Client(Sending, Deciding, Upkeep):
     """`redis` is a URL or a redis-py client, which is never altered. Safe to share among threads.
 
     Only the namespace of a `config` is used: readers follow the one that the workers store.

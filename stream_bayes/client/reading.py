@@ -7,15 +7,20 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from stream_bayes.client.base import Base, Moment, Name, as_name, as_time
+from stream_bayes.config import Config
+from stream_bayes.errors import InputError
 from stream_bayes.metrics.posterior import Posterior
 from stream_bayes.models.changes import RateChange
 from stream_bayes.models.distribution import floats
+from stream_bayes.settings import suggest
 from stream_bayes.store.alerts import notes_of
 from stream_bayes.store.configs import load_config
+from stream_bayes.store.keys import RANKINGS
 from stream_bayes.store.link import Link, pairs
 
 if TYPE_CHECKING:
     from stream_bayes.metrics.history import Period
+    from stream_bayes.metrics.learning import Priors
     from stream_bayes.store.past import PastReader
 
 _PAGE = 1000
@@ -95,16 +100,47 @@ class Reading(Base):
                 if int(cursor) == 0:
                     return sorted(name.decode() for name in names)
 
+    def top(
+        self,
+        metric: str,
+        by: str = "lower",
+        *,
+        limit: int = 10,
+        offset: int = 0,
+        reverse: bool = False,
+    ) -> list[Posterior]:
+        """A page of campaigns, best first: by "mean", "volume" or the interval's "lower" bound.
+
+        By that bound, those that are still mostly prior come last.
+        """
+        if by not in RANKINGS:
+            raise InputError(f'by is "{by}". {suggest(by, RANKINGS)}')
+        if limit < 0 or offset < 0:
+            raise InputError("limit and offset cannot be negative.")
+        rising = self.metric(metric).better == "lower" and by == "mean"
+        page = self.keys.ranking(metric, by), offset, offset + limit - 1
+        with Link(self.redis) as link:
+            names = link.call("ZRANGE", *page, *["REV"] * (rising == reverse)) if limit else []
+        return self._read(metric, [(name.decode(), "") for name in names])
+
+    def _learned_priors(self, config: Config) -> "Priors":
+        learning = (name for name, metric in config.metrics.items() if metric.learns)
+        found = (each for name in learning for each in self.top(name, limit=1))
+        return {each.metric: prior for each in found if (prior := each.learned_prior)}
+
     @cached_property
     def _past(self) -> "PastReader":
         from stream_bayes.store.past import PastReader  # It brings in Polars.
 
         return PastReader(self.redis, self.keys)
 
-    def _read(self, metric: str, arms: list[tuple[str, str]]) -> list[Posterior]:
+    def _read(
+        self, metric: str, arms: list[tuple[str, str]], *, at_once: bool = False
+    ) -> list[Posterior]:
         reads = [("HGETALL", self.keys.posterior(metric, *arm)) for arm in arms]
         with Link(self.redis) as link:
-            *replies, name = link.call_all([*reads, ("HGET", self.keys.config, "revision")])
+            commands = [*reads, ("HGET", self.keys.config, "revision")]
+            *replies, name = link.transact(commands) if at_once else link.call_all(commands)
             if not (self._revision and self._revision.name.encode() == name):
                 self._revision = load_config(link, self.keys)
         settings = self._revision.config.metrics.get(metric) if self._revision else None

@@ -83,16 +83,9 @@ class Upkeep(Reading):
         """What `retract` would do to what has been counted. Raises if the range cuts a bucket."""
         from stream_bayes.evidence.amendments import Retract
 
-        asked, metrics = _retraction(campaigns, start, end), self.config().metrics
-        priors = {
-            name: prior
-            for name, metric in metrics.items()
-            if metric.learns and (found := next(self.posteriors(name), None))
-            if (prior := found.learned_prior)
-        }
-        return self._past.effect(
-            Retract(asked.campaigns, asked.id, asked.start, asked.end), metrics, priors
-        )
+        asked, config = _retraction(campaigns, start, end), self.config()
+        retract = Retract(asked.campaigns, asked.id, asked.start, asked.end)
+        return self._past.effect(retract, config, self._learned_priors(config))
 
     def retract(self, campaigns: Campaigns, start: Moment | None, end: Moment | None) -> str:
         """Have the next worker to run take out the evidence from `start` up to `end`.

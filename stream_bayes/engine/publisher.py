@@ -8,6 +8,9 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
+from stream_bayes.config import Config
+from stream_bayes.decisions.report import report
+from stream_bayes.engine.announcer import Announcer
 from stream_bayes.engine.helper import Helper
 from stream_bayes.engine.learner import Learner
 from stream_bayes.engine.notebook import Notebook
@@ -16,8 +19,6 @@ from stream_bayes.evidence.hashing import Hashes
 from stream_bayes.evidence.totals import Totals, keys_of
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.dispersion import Dispersion
-from stream_bayes.metrics.metric import Metric
-from stream_bayes.metrics.summaries import summarise
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.posteriors import Write, publish, withdraw
 
@@ -44,10 +45,12 @@ class Publisher:
         helper: Helper,
         totals: Totals,
         notebook: Notebook,
-        metrics: dict[str, Metric],
+        config: Config,
         clock: Callable[[], float],
     ) -> None:
-        self._helper, self._notebook = helper, notebook
+        metrics = config.metrics
+        self._helper, self._notebook, self._config = helper, notebook, config
+        self._announcer = Announcer(notebook)
         self._lease, self._totals, self._metrics, self._clock = lease, totals, metrics, clock
         self._learner = Learner(helper, totals, metrics, clock)
         self._dispersion = Dispersion(totals, metrics)
@@ -99,6 +102,11 @@ class Publisher:
             self._helper.compute(self._totals.settle)
         yield from self._publish(keys)
 
+    def announce(self, *, calm: bool, final: bool = False) -> None:
+        """Raise the alerts that have held for long enough, between two `publish_changed`."""
+        if len(keys := self._announcer.announce(calm=calm, final=final)):
+            self._changed.append(keys)
+
     def step(self) -> None:
         """Publish the next slice of the overhaul, or of the sweep if one is due."""
         if not self.overhauling:
@@ -138,21 +146,23 @@ class Publisher:
         return _SWEEP_SLICE if self._totals.began < self._clock() - HOUR else _SLICE
 
     def _writes(self, keys: Hashes, tidy: bool) -> list[Write]:
-        arms = Arms(self._totals, keys, self._clock())
+        arms, names = Arms(self._totals, keys, self._clock()), self._lease.keys
+        found = report(
+            self._config, arms, self._dispersion, self._learner.priors, self._notebook.notes
+        )
+        self._announcer.consider(arms.campaigns[: arms.campaign_count], found.news)
         writes: list[Write] = []
-        flags = self._dispersion.flags(arms)
-        for name, metric in self._metrics.items():
-            covered = metric.covers(arms)
-            if covered.any():
-                learned = self._learner.priors.get(name)
-                summaries = summarise(metric, arms, covered, learned, flags.get(name, {}))
-                writes += publish(self._lease.keys, name, summaries)
-            if tidy:
-                others = (~covered).tolist()
-                names = (list(compress(each, others)) for each in (arms.campaigns, arms.variants))
-                writes += withdraw(self._lease.keys, name, *names)
+        for name, summaries in found.summaries.items():
+            writes += publish(names, name, self._metrics[name], summaries)
+        for name, metric in self._metrics.items() if tidy else ():
+            others = (~metric.covers(arms)).tolist()
+            writes += withdraw(
+                names,
+                name,
+                *(list(compress(each, others)) for each in (arms.campaigns, arms.variants)),
+            )
         for name in self._retired if tidy else ():
-            writes += withdraw(self._lease.keys, name, arms.campaigns, arms.variants)
+            writes += withdraw(names, name, arms.campaigns, arms.variants)
         return writes
 
     def _withdraw_emptied(self, amended: pl.DataFrame) -> None:

@@ -41,6 +41,7 @@ _SURVEY_REST, _RAREST_SURVEY = 50, 5.0
 _LONGEST_WAIT, _CHECKPOINT_WAIT = 0.25, 0.002
 # Under a backlog, publishing every batch would only delay the next.
 _BACKLOG_PUBLISH_SECONDS, _BACKLOG_PUBLISH_REST = 2.0, 4
+_IMPORT_PAUSE = 2.0
 
 
 class Tenure:
@@ -58,10 +59,11 @@ class Tenure:
         self._totals, self._seen = Totals(clock), Seen(config.worker.remember_ids)
         loaded, notebook = load(lease, helper, state, self._totals, self._seen), Notebook(lease)
         self._checkpointer = Checkpointer(lease, helper, loaded, clock)
-        self._publisher = Publisher(lease, helper, self._totals, notebook, config.metrics, clock)
+        self._publisher = Publisher(lease, helper, self._totals, notebook, config, clock)
         self._publisher.begin_overhaul(state.metrics, loaded.unpublished, loaded.amended_arms)
         self._watcher = Watcher(helper, self._totals, notebook, config.metrics, clock)
         self._settle = min(metric.settle for metric in config.metrics.values())
+        self._importing_until = 0.0
         self._commands: list[tuple[Entries, streams.Ends]] = []
         evidence = Evidence(self._totals, self._seen, notebook, self._remember)
         self._books = Bookkeeper(lease, helper, config, state.progress, evidence, clock)
@@ -98,6 +100,8 @@ class Tenure:
                 self._commands.append((entries, streams.Ends.now(self._lease.link, self._config)))
             else:
                 self._books.count(stream, entries)
+        if self._lease.keys.imports in batch:
+            self._importing_until = time.monotonic() + _IMPORT_PAUSE
         self._obey()
         if self._books.amended:
             raise Refused("stored evidence has been amended")
@@ -116,7 +120,7 @@ class Tenure:
         while thoroughly and self._publisher.overhauling:
             self._publisher.step()
             self._beat_if_due()
-        self._publish()
+        self._publish(final=thoroughly)
         if thoroughly and not self.behind:
             self._watcher.finish()
         while thoroughly and self._checkpointer.busy:
@@ -157,8 +161,13 @@ class Tenure:
             self._publisher.note_late(late)
             self._watcher.note_late(late)
 
-    def _publish(self) -> None:
+    def _publish(self, *, final: bool = False) -> None:
         started = time.monotonic()
+        for _ in self._publisher.publish_changed():
+            self._beat_if_due()
+        self._publisher.announce(
+            calm=not self.behind and started > self._importing_until, final=final
+        )
         for _ in self._publisher.publish_changed():
             self._beat_if_due()
         if not self._publisher.overhauling:

@@ -140,6 +140,8 @@ def _as_tallies(events: pl.DataFrame) -> pl.DataFrame:
     repeats, count = pl.col("repeats").cast(pl.Float64), pl.col("count")
     columns = buckets.finest(pl.col("first"))
     columns |= {"count": count * repeats, "onset": pl.when(count > 0).then("first")}
+    if "user" in events.columns:
+        columns["user_count"] = pl.when(pl.col("user").is_not_null()).then(count * repeats)
     if "dated" in events.columns:
         origin = pl.when("dated").then(tallies.DATED).otherwise(tallies.UNDATED)
         columns["imported"] = origin.cast(pl.UInt8)

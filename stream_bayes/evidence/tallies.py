@@ -9,6 +9,7 @@ as if nothing had been observed.
     exposed          the part of `count` that came with an exposure
     users            users seen for the first time in this variant
     campaign_users   users seen for the first time in the whole campaign
+    user_count       the part of `count` that came with a user
     n, total, m2     the number, sum and centred sum of squares of the values
     user_n, …        the same for the values that came with a user
     cross            what the squares of users' totals in this variant add to those of the values
@@ -33,8 +34,8 @@ BUCKETED = (*SERIES, "start", "span")
 ORIGINS = ("imported", "retraction")
 DATED, UNDATED = 1, 2
 
-PER_EVENT = ("count", "exposure", "exposed", "timed", "n", "total", "m2", "onset")
-_SUMS = (*PER_EVENT[:4], "users", "campaign_users", "cross", "campaign_cross")
+PER_EVENT = ("count", "exposure", "exposed", "timed", "user_count", "n", "total", "m2", "onset")
+_SUMS = (*PER_EVENT[:5], "users", "campaign_users", "cross", "campaign_cross")
 
 
 def _moments(prefix: str) -> dict[str, pl.Expr]:

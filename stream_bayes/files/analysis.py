@@ -6,6 +6,8 @@ import time
 import polars as pl
 
 from stream_bayes.config import Config
+from stream_bayes.decisions.report import survey
+from stream_bayes.errors import InputError
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.source import Source
 from stream_bayes.evidence.admission import Admission
@@ -15,7 +17,6 @@ from stream_bayes.evidence.totals import Totals
 from stream_bayes.files.reading import Part
 from stream_bayes.metrics.learning import fleet, learn, learning
 from stream_bayes.metrics.summaries import Summaries
-from stream_bayes.metrics.survey import survey
 
 
 class Analysis:
@@ -38,11 +39,18 @@ class Analysis:
             self._totals.add(change.tallies)
         return change.ledger.duplicates
 
-    def summaries(self) -> dict[str, Summaries]:
+    def summaries(self, control: str | None = None) -> dict[str, Summaries]:
         """For each metric that has any. "Now" is the time of the last event."""
         learners = learning(self._config.metrics)
         priors = learn(learners, fleet(self._totals, self._now)) if learners else {}
-        return survey(self._config.metrics, self._totals, self._now, priors)
+        config = self._config
+        if control and self._totals.campaign_count:
+            if control not in self._totals.variant_names:
+                raise InputError(f'--control is "{control}", but there is no such variant.')
+            config = config.with_control(
+                self._totals.of(self._totals.keys())["campaign"].unique(), control
+            )
+        return survey(config, self._totals, self._now, priors, {})
 
     def _admit(self, events: pl.DataFrame) -> dict[int, str]:
         return Admission(self._totals, self._config.limits)(events)

@@ -9,9 +9,34 @@ import msgspec
 from stream_bayes.models.changes import RateChange
 
 
+class Standing(msgspec.Struct, frozen=True):
+    """A campaign's verdicts by one metric. Each is a verdict and its winner, if it has one."""
+
+    about: str
+    """What the metric measured, in case its name is given to another."""
+    held: tuple[str, str | None] | None
+    announced: tuple[str, str | None]
+    first: tuple[str, str | None]
+    first_at: float
+    first_evidence: str
+
+
 class Notes(msgspec.Struct, omit_defaults=True):
     changes: dict[str, list[RateChange]] = {}
     """By the quantity that changed, which outlives a metric's name, window and prior."""
+    verdicts: dict[str, Standing] = {}
+    split_broken: bool = False
+    rules: list[str] = []
+    """The user's alerts that have been raised, and have not cleared since."""
+
+    @property
+    def gist(self) -> object:
+        """Without the figures, which move with every event."""
+        return (
+            {name: each.held for name, each in self.verdicts.items()},
+            self.split_broken,
+            self.rules,
+        )
 
 
 class Alert(msgspec.Struct, frozen=True):
@@ -26,7 +51,7 @@ class Alert(msgspec.Struct, frozen=True):
 
     @classmethod
     def raised(
-        cls, kind: str, metric: str, campaign: str, at: float, message: str, **details: Any
+        cls, kind: str, metric: str | None, campaign: str, at: float, message: str, **details: Any
     ) -> "Alert":
         identity = sha256(json.dumps([kind, metric, campaign, at, details]).encode())
         return cls(

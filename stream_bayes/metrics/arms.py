@@ -52,11 +52,15 @@ class Arms(Sums):
 
     @cached_property
     def timeline(self) -> Timeline:
+        return self.timeline_of(self._keys)
+
+    def timeline_of(self, keys: Hashes) -> Timeline:
+        """One in which only these campaigns have any evidence."""
         # A copy of the sums alone, since a cycle would keep the history until a collection.
         lifetimes = Sums(
             self.tallies, self.is_event, self.members, self.is_whole, self.known_events, self.lens
         )
-        return Timeline(lifetimes, self._totals.past_of(self._keys), self.now)
+        return Timeline(lifetimes, self._totals.past_of(keys), self.now)
 
     def seen_by(self, metric: Metric) -> Sums:
         """Through its window or decay, if it has one."""

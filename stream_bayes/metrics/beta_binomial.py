@@ -22,7 +22,8 @@ _ROUNDING = 1 + 1e-12
 class BetaBinomial(Metric):
     statistics = ("successes", "trials")
     learner = learn_beta
-    is_rate = True
+    is_rate = is_chance = True
+    volume = "trials"
 
     model: Literal["beta-binomial"] = "beta-binomial"
     trials: EventNames = ("impression",)
@@ -38,6 +39,10 @@ class BetaBinomial(Metric):
     @property
     def events(self) -> tuple[str, ...]:
         return self.trials + self.successes
+
+    @property
+    def trial_events(self) -> tuple[str, ...]:
+        return self.trials
 
     def needs(self) -> dict[str, tuple[str, ...]]:
         return {"user": self.events} if self.unit == "user" else {}

@@ -27,6 +27,7 @@ class GammaPoisson(Metric):
     statistics = ("events", "exposure")
     learner = learn_gamma
     is_rate = True
+    volume = "events"
 
     model: Literal["gamma-poisson"] = "gamma-poisson"
     unit: Literal["event"] = "event"
@@ -36,8 +37,11 @@ class GammaPoisson(Metric):
 
     @property
     def events(self) -> tuple[str, ...]:
-        per_event = self.per != "exposure" and not self.on_the_clock
-        return (*self.counted, self.per) if per_event else self.counted
+        return self.counted + self.trial_events
+
+    @property
+    def trial_events(self) -> tuple[str, ...]:
+        return () if self.per == "exposure" or self.on_the_clock else (self.per,)
 
     @property
     def on_the_clock(self) -> bool:

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from stream_bayes.metrics.free_priors import AnyPrior, GridSettings, Learned
 from stream_bayes.metrics.lens import Lens
@@ -16,7 +16,7 @@ from stream_bayes.models.belief import Inputs
 from stream_bayes.models.distribution import Family, Floats, Mask, ratio
 from stream_bayes.models.likelihood import Likelihood
 from stream_bayes.models.updating import update
-from stream_bayes.settings import Duration, Settings, spelt
+from stream_bayes.settings import Duration, Number, Settings, spelt
 
 _LONGEST_WINDOW = 400 * 86_400
 
@@ -57,6 +57,10 @@ class Metric(Settings, ABC):
     """Fits a prior to many campaigns' statistics, in a model that can learn one."""
     is_rate: ClassVar[bool] = False
     """Whether its sample's total is a count, in which changes can be looked for."""
+    is_chance: ClassVar[bool] = False
+    """Whether that count is of successes among trials."""
+    volume: ClassVar[str] = "n"
+    """The field that says how much evidence there is."""
 
     model: str
     prior: AnyPrior
@@ -68,6 +72,10 @@ class Metric(Settings, ABC):
     half_life: Duration | None = None
     changes: StrictBool = True
     settle: Duration = 300.0
+    better: Literal["higher", "lower"] = "higher"
+    margin: Annotated[Number, Field(ge=0, lt=1)] = 0.02
+    risk: Annotated[Number, Field(gt=0, le=0.5)] = 0.05
+    min_weight: Annotated[Number, Field(ge=0, le=0.5)] = 0.01
 
     @model_validator(mode="after")
     def _usable_memory(self) -> Self:
@@ -131,6 +139,15 @@ class Metric(Settings, ABC):
     def sampled(self, arms: Sums) -> Sample:
         fields = self.observe(arms).fields
         return self.sample(*(fields[name] for name in self.statistics))
+
+    @property
+    def trial_events(self) -> tuple[str, ...]:
+        """The events that are sent to an arm, where the others are what comes of that."""
+        return ()
+
+    def may_be_negative(self, fields: Mapping[str, Floats]) -> Mask | bool:
+        """Where the posterior is normal, though the model's usually is not."""
+        return False
 
     @property
     def forgets(self) -> bool:

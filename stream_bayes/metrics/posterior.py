@@ -14,7 +14,9 @@ from stream_bayes.models.belief import Belief, Inputs
 from stream_bayes.settings import explain
 
 _READERS: dict[str, Any] = {
-    "model": str,
+    **dict.fromkeys(("model", "control", "verdict", "winner", "reason"), str),
+    **dict.fromkeys(("first_verdict", "first_winner"), str),
+    "first_evidence": json.loads,
     "flags": lambda text: text.split(","),
     "variants": json.loads,
 }

@@ -1,5 +1,6 @@
 """The mean value of a trial, when most trials bring nothing."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -9,13 +10,14 @@ from stream_bayes.metrics.free_priors import AnyPrior, any_prior
 from stream_bayes.metrics.metric import Metric, Observed, Sample, check_one_name_each
 from stream_bayes.metrics.priors import GammaPrior
 from stream_bayes.metrics.sums import Sums
-from stream_bayes.models.distribution import Floats, ratio
+from stream_bayes.models.distribution import Floats, Mask, ratio
 from stream_bayes.models.revenue import Revenue, trial_squares
 from stream_bayes.settings import EventNames
 
 
 class RevenuePerTrial(Metric):
     statistics = ("trials", "total", "sum_squares", "n", "least")
+    volume = "trials"
 
     model: Literal["revenue"] = "revenue"
     trials: EventNames = ("impression",)
@@ -34,6 +36,10 @@ class RevenuePerTrial(Metric):
     @property
     def quantity(self) -> str:
         return f"the value of {' + '.join(self.values)} per {' + '.join(self.trials)}"
+
+    @property
+    def trial_events(self) -> tuple[str, ...]:
+        return self.trials
 
     def needs(self) -> dict[str, tuple[str, ...]]:
         return {"value": self.values, "user": self.events if self.unit == "user" else ()}
@@ -59,6 +65,12 @@ class RevenuePerTrial(Metric):
 
     def likelihood(self, *statistics: Any) -> Revenue:
         return Revenue(*statistics)
+
+    def may_be_negative(self, fields: Mapping[str, Floats]) -> Mask | bool:
+        return (
+            not self.uses_grid
+            and self.likelihood(*map(fields.__getitem__, self.statistics)).refunds
+        )
 
     def sample(self, *statistics: Floats) -> Sample:
         trials, total, squares, n, _ = statistics

@@ -1,6 +1,5 @@
 """The fields of the posterior hashes."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -49,8 +48,6 @@ def summarise(
 ) -> Summaries:
     last_event = arms.latest(metric.events)
     columns = figures(metric, arms.seen_by(metric), covered, learned, last_event, flags)
-    if len(arms) > arms.campaign_count:
-        columns.append(_variants(arms, covered))
     keep = covered.tolist()
     campaigns, variants = (list(compress(names, keep)) for names in (arms.campaigns, arms.variants))
     return Summaries(campaigns, variants, pl.DataFrame(columns))
@@ -82,14 +79,18 @@ def figures(
     if metric.forgets:
         memory = "window" if metric.window else "half_life"
         numbers[memory] = np.full(count, getattr(metric, memory))
-    columns = [
-        pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
-        for name, values in numbers.items()
-    ]
+    columns = number_columns(numbers)
     columns.append(pl.Series("model", [metric.model]).new_from_index(0, count))
     if flags := {name: each for name, each in (flags | raised).items() if each.any()}:
         columns.append(_flags(flags))
     return columns
+
+
+def number_columns(numbers: Mapping[str, Floats]) -> list[pl.Series]:
+    return [
+        pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
+        for name, values in numbers.items()
+    ]
 
 
 def _estimates(metric: Metric, own: dict[str, Floats]) -> tuple[dict[str, Floats], dict[str, Mask]]:
@@ -115,15 +116,3 @@ def _flags(flags: dict[str, Mask]) -> pl.Series:
         for code in range(1 << len(flags))
     ]
     return pl.Series("flags", texts, pl.String).gather(codes)
-
-
-def _variants(arms: Arms, covered: Mask) -> pl.Series:
-    chosen = np.flatnonzero(covered)
-    names: dict[int, list[str]] = {}
-    for arm in chosen[chosen >= arms.campaign_count].tolist():
-        names.setdefault(int(arms.campaign_of[arm]), []).append(arms.variants[arm])
-    texts = [
-        json.dumps(names[arm], ensure_ascii=False) if arm in names else None
-        for arm in chosen.tolist()
-    ]
-    return pl.Series("variants", texts, pl.String)

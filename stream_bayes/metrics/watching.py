@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from stream_bayes.evidence.buckets import DAY, HOUR
 from stream_bayes.metrics.alerts import Alert, News, Notes
 from stream_bayes.metrics.arms import Arms
-from stream_bayes.metrics.beta_binomial import BetaBinomial
 from stream_bayes.metrics.dispersion import settled_hour
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.models.changes import RateChange, find_changes
@@ -59,7 +58,7 @@ def _changes(
     counts[:, np.cumsum(chosen)[found.arms] - 1, found.periods] = parts.total, parts.size
     events, exposure = counts[:, :, columns]
     # Of a rate near 1 it is the failures that tell, and that are few enough to be a count.
-    flipped = (isinstance(metric, BetaBinomial) & (whole.total > whole.size / 2))[chosen]
+    flipped = (metric.is_chance & (whole.total > whole.size / 2))[chosen]
     events[flipped] = np.maximum(exposure - events, 0)[flipped]
     names = [arms.campaigns[arm] for arm in np.flatnonzero(chosen).tolist()]
     known = [

@@ -17,7 +17,7 @@ _ROOTS, _WEIGHTS = (each[:, None, None] for each in leggauss(7))
 _FEW_ARMS = 6
 
 
-class Comparison(NamedTuple):
+class Chances(NamedTuple):
     """Arrays of experiments by arms. The last four are NaN for the control, or if there is none."""
 
     p_best: Floats
@@ -35,7 +35,7 @@ def compare(
     *,
     level: float = 0.95,
     lower_is_better: bool = False,
-) -> Comparison:
+) -> Chances:
     """`posteriors` holds one experiment's arms after another's.
 
     `controls` has the number of each one's control, or -1 for none. By default it is the first.
@@ -55,7 +55,7 @@ def compare(
         bottoms = tops // arms * arms + controls[tops // arms]
         chances = floats([0.5, (1 - level) / 2, (1 + level) / 2])
         lifts[:, compared] = ratio_quantiles(table, tops, bottoms, chances) - 1
-    return Comparison(p_best, loss, np.where(compared, beats, np.nan), *lifts)
+    return Chances(p_best, loss, np.where(compared, beats, np.nan), *lifts)
 
 
 def _integrals(

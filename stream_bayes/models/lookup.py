@@ -65,10 +65,10 @@ class Lookup:
         )
 
     def _kernel(self, gap: Floats) -> Floats:
-        return np.exp(self._smooth.log_kernel(gap) - self._peak)
+        return floats(np.exp(self._smooth.log_kernel(gap) - self._peak))
 
     def _reach(self, side: int) -> Floats:
         logs = self._smooth.log_kernel(side * self._scale * np.sinh(_PROBES)) - self._peak
         held = logs + np.log(np.cosh(_PROBES)) > -_DEPTH
         beyond = (held * np.arange(1, len(_PROBES) + 1)[:, None]).max(axis=0)
-        return _PROBES[:, 0].take(beyond, mode="clip")
+        return floats(_PROBES[:, 0].take(beyond, mode="clip"))

@@ -10,11 +10,12 @@ import numpy as np
 from stream_bayes.metrics.alerts import Alert, News, Notes
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import Lease
-from stream_bayes.store.link import Link, pairs
+from stream_bayes.store.link import Argument, Link, pairs
 
 _ALERTS_KEPT = 100_000
 _SLICE = 500
 _TEXTS = frozenset({"id", "kind", "message", "metric", "campaign"})
+_TEXT_DETAILS = frozenset({"verdict", "winner", "rule"})
 
 
 def announce(lease: Lease, news: Sequence[News]) -> None:
@@ -48,9 +49,36 @@ def newest_alerts(link: Link, keys: Keys, limit: int) -> Iterator[Alert]:
         end, limit = f"({page[-1][0].decode()}", limit - len(page)
 
 
+def undelivered(
+    link: Link, keys: Keys, group: str, wait: float
+) -> tuple[bytes, Alert | None] | None:
+    """The group's oldest entry that has not been acknowledged. One that is gone has no alert."""
+    if not link.call("EXISTS", keys.alerts) or group.encode() not in (
+        pairs(each)[b"name"] for each in link.call("XINFO", "GROUPS", keys.alerts)
+    ):
+        link.call("XGROUP", "CREATE", keys.alerts, group, "0", "MKSTREAM")
+    block: list[Argument] = ["BLOCK", round(wait * 1000)] if wait else []
+    for options, after in (([], "0"), (block, ">")):
+        link.send(
+            "XREADGROUP", "GROUP", group, group, "COUNT", 1, *options, "STREAMS", keys.alerts, after
+        )
+        for entries in dict(link.receive(wait) or ()).values():
+            for entry, items in entries:
+                return entry, as_alert(items) if items else None
+    return None
+
+
+def acknowledge(link: Link, keys: Keys, group: str, entry: bytes) -> None:
+    link.call("XACK", keys.alerts, group, entry)
+
+
 def as_alert(items: list[bytes]) -> Alert:
     fields: dict[str, Any] = {name.decode(): text.decode() for name, text in pairs(items).items()}
-    fields |= {name: json.loads(text) for name, text in fields.items() if name not in _TEXTS}
+    fields |= {
+        name: json.loads(text)
+        for name, text in fields.items()
+        if name not in _TEXTS | _TEXT_DETAILS
+    }
     return Alert(**{name: fields.pop(name, None) for name in (*_TEXTS, "at")}, details=fields)
 
 
@@ -58,7 +86,10 @@ def _fields(alert: Alert) -> list[str]:
     return [
         item
         for name, value in alert.as_dict().items()
-        for item in (name, value if name in _TEXTS else np.format_float_positional(value, trim="-"))
+        for item in (
+            name,
+            value if isinstance(value, str) else np.format_float_positional(value, trim="-"),
+        )
     ]
 
 

@@ -3,6 +3,8 @@
 from stream_bayes.errors import ConfigError
 from stream_bayes.settings import check_namespace
 
+RANKINGS = ("mean", "lower", "volume")
+
 
 def escape(name: str) -> str:
     """A name as part of a key.
@@ -56,6 +58,11 @@ class Keys:
 
     def index(self, metric: str) -> str:
         return f"{self.namespace}:index:{escape(metric)}"
+
+    def ranking(self, metric: str, by: str) -> str:
+        return (
+            self.index(metric) if by == "mean" else f"{self.namespace}:rank:{by}:{escape(metric)}"
+        )
 
     def posterior(self, metric: str, campaign: str, variant: str = "") -> str:
         return self.posteriors(metric, [campaign], [variant])[0]

@@ -119,6 +119,12 @@ class Link:
         self.send_all(listed)
         return [self.receive() for _ in listed]
 
+    def transact(self, commands: Iterable[Sequence[Argument]]) -> list[Any]:
+        replies: list[Any] = self.call_all([("MULTI",), *commands, ("EXEC",)])[-1]
+        for failure in (each for each in replies if isinstance(each, Exception)):
+            raise failure
+        return replies
+
     def run(self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> Any:
         # EVAL, unlike EVALSHA, needs no recovery after a restart, a failover or SCRIPT FLUSH.
         return self.call("EVAL", script(name), len(keys), *keys, *arguments)

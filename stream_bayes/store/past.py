@@ -1,23 +1,24 @@
-"""Answers that need the stored tallies themselves: history, and what a retraction would do."""
+"""Answers that need the stored tallies themselves: history, other comparisons, retractions."""
 
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from redis import Redis
 
+from stream_bayes.config import Config
+from stream_bayes.decisions.report import survey
 from stream_bayes.evidence.amendments import Retract
 from stream_bayes.evidence.retraction import counts_of, retracted
 from stream_bayes.evidence.totals import Totals
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.history import ArmHistory
 from stream_bayes.metrics.learning import Priors
-from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.posterior import Posterior
-from stream_bayes.metrics.survey import survey
+from stream_bayes.store.alerts import notes_of
 from stream_bayes.store.evidence import StoredEvidence
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.link import Link
@@ -58,7 +59,28 @@ class PastReader:
             return None
         return ArmHistory(published.metric, settings, published.learned_prior, arms, int(found[0]))
 
-    def effect(self, retract: Retract, metrics: Mapping[str, Metric], priors: Priors) -> Effect:
+    def posteriors(
+        self, name: str, campaigns: list[str], config: Config, priors: Priors
+    ) -> list[Posterior]:
+        """What would be published under `config` for a campaign called `name`.
+
+        With several `campaigns`, they are taken as its variants.
+        """
+        with Link(self._redis) as link:
+            self._stored.refresh(link)
+            frames = self._stored.of_campaigns(link, campaigns)
+            notes = {name: notes_of(link, self._keys, name)}
+            if len(campaigns) > 1:
+                frames, notes = (_as_variants(name, frame) for frame in frames), {}
+            found = survey(config, *self._totals(link, frames), priors, notes)
+        return [
+            each
+            for key, rows in found.items()
+            for each in rows.posteriors(key, config.metrics[key], [name])
+        ]
+
+    def effect(self, retract: Retract, config: Config, priors: Priors) -> Effect:
+        metrics = config.metrics
         with Link(self._redis) as link:
             self._stored.refresh(link)
             frames = self._stored.of_campaigns(link, retract.campaigns)
@@ -71,7 +93,9 @@ class PastReader:
             before, after = (
                 {
                     (each.campaign, name): each
-                    for name, found in survey(metrics, *self._totals(link, state), priors).items()
+                    for name, found in survey(
+                        config, *self._totals(link, state), priors, {}
+                    ).items()
                     for each in found.posteriors(name, metrics[name], campaigns[:_CAMPAIGNS_SHOWN])
                     if not each.variant
                 }
@@ -90,3 +114,8 @@ class PastReader:
             json.loads(link.call("HGET", self._keys.status, "event_names") or "[]")
         )
         return totals, now
+
+
+def _as_variants(name: str, frame: pl.DataFrame) -> pl.DataFrame:
+    twins = {each: f"campaign_{each}" for each in ("users", "cross") if each in frame.columns}
+    return frame.with_columns(**twins, variant="campaign", campaign=pl.lit(name))

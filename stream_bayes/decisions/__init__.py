@@ -1,0 +1,1 @@
+"""From posteriors to what should be done: comparisons, verdicts, weights and alerts. Pure."""

@@ -1,0 +1,122 @@
+"""Pairs of arms compared within periods, so that a drifting rate favours neither.
+
+A period's score is the first arm's total less its share of both arms' total. If the arms are
+alike that has mean zero, whatever the rate and the shares were then. Arrays are pairs by periods,
+with the two arms before them where they apply.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from stream_bayes.evidence.buckets import DAY, HOUR
+from stream_bayes.metrics.metric import Metric
+from stream_bayes.metrics.sums import Indices
+from stream_bayes.models.distribution import Floats, floats, ratio
+
+_UNEVEN = 0.002
+
+
+class Contrast(NamedTuple):
+    """For each pair, the first arm against the second."""
+
+    score: Floats
+    """Normal, if they are alike."""
+    information: Floats
+    difference: Floats
+    """As a share of their mean."""
+    error: Floats
+    widening: Floats
+    """The factor by which a lift that varies has raised the variance."""
+    misfit: Floats
+    """Chi-squared, of the periods about one constant lift."""
+    freedom: Floats
+
+
+@dataclass(frozen=True)
+class Pairs:
+    metric: Metric
+    starts: Floats
+    ends: Floats
+    totals: Floats
+    sizes: Floats
+    variances: Floats
+    """Each arm's for a unit of size, and no less than the whole campaign's."""
+    enough: Floats
+    drift: Floats
+    """What drift within each period is thought to have added to its score."""
+
+    def chosen(self, pairs: Indices) -> Self:
+        both = {name: getattr(self, name)[:, pairs] for name in ("totals", "sizes", "variances")}
+        return replace(self, **both, enough=self.enough[pairs], drift=self.drift[pairs])
+
+    def strata(self) -> Indices:
+        """Periods joined until the lesser arm has enough, and named by the first of them.
+
+        In thinner ones shares vary by chance, and late successes would favour the larger arm.
+        """
+        both, overall = self.sizes.sum(axis=0), self.sizes.sum(axis=2)
+        least = self.enough * ratio(overall.sum(axis=0), overall.min(axis=0), 1)
+        filled = np.floor(ratio(both.cumsum(axis=1) - both, least[:, None], 0)) * (both > 0)
+        opens = np.diff(np.maximum.accumulate(filled, axis=1), axis=1, prepend=-1) > 0
+        return np.maximum.accumulate(opens * np.arange(both.shape[1]), axis=1)
+
+    def contrast(self, strata: Indices) -> Contrast:
+        totals, sizes = (
+            np.array([joined(each, strata) for each in x]) for x in (self.totals, self.sizes)
+        )
+        total, size = totals.sum(axis=0), sizes.sum(axis=0)
+        share, rate = ratio(sizes[0], size, 0), ratio(total, size, 0)
+        weights = size * share * (1 - share)
+        weight, drift = weights.sum(axis=1), joined(self.drift, strata)
+        mean = ratio((weights * rate).sum(axis=1), weight, 0)
+        scores = np.where(weights > 0, totals[0] - total * share - drift, 0)
+        if self.metric.is_rate:
+            # A lift is taken to be a factor, so it adds more where the rate is higher.
+            slopes = weights * rate
+            variances = slopes * (np.maximum(1 - mean, 0)[:, None] if self.metric.is_chance else 1)
+            scale = floats(1)
+        else:
+            first, second = self.variances[:, :, None]
+            slopes, variances = weights, weights * ((1 - share) * first + share * second)
+            sd = np.sqrt(self.variances.min(axis=0))
+            scale = ratio(np.clip(np.abs(mean), sd / 30, sd), sd**2, 0)
+        variances = variances + joined(self.drift**2, strata) * (weights > 0)
+        misfits = [_misfit(scores, slopes, variances, groups) for groups in self._groupings()]
+        widening = np.max([_widening(*each) for each in misfits], axis=0)
+        variance = variances.sum(axis=1) * (2 * weight >= self.enough)
+        score, sd = scores.sum(axis=1), np.sqrt(variance * widening)
+        difference, error = (ratio(each, weight * np.abs(mean), np.inf) for each in (score, sd))
+        information = variance * scale**2 / widening
+        return Contrast(ratio(score, sd, 0), information, difference, error, widening, *misfits[0])
+
+    def _groupings(self) -> list[Indices | None]:
+        """A lift that varies by the day looks like chance among five-minute periods."""
+        times = np.nan_to_num(self.starts, neginf=-1e12)
+        groupings = (np.unique(times // span, return_inverse=True)[1] for span in (HOUR, DAY))
+        return [None, *(each for each in groupings if 0 < each[-1] < len(times) - 1)]
+
+
+def joined(values: Floats, groups: Indices) -> Floats:
+    """Each row added up in groups, which are numbered as its columns are."""
+    cells = groups + values.shape[1] * np.arange(len(values))[:, None]
+    return floats(np.bincount(cells.ravel(), values.ravel(), values.size)).reshape(values.shape)
+
+
+def _misfit(
+    scores: Floats, slopes: Floats, variances: Floats, groups: Indices | None
+) -> tuple[Floats, Floats]:
+    if groups is not None:
+        scores, slopes, variances = (joined(each, groups) for each in (scores, slopes, variances))
+    lift = ratio(scores.sum(axis=1), slopes.sum(axis=1), 0)[:, None]
+    squares = ratio((scores - lift * slopes) ** 2, variances, 0).sum(axis=1)
+    return squares, np.maximum((variances > 0).sum(axis=1) - 1.0, 0)
+
+
+def _widening(misfit: Floats, freedom: Floats) -> Floats:
+    """Only what chance cannot explain counts, and the more so if it rests on few periods."""
+    distinct, places = np.unique(np.maximum(freedom, 1), return_inverse=True)
+    excess = np.maximum(misfit - chdtri(distinct, _UNEVEN)[places], 0)
+    return 1 + ratio(excess * (freedom + 2), freedom**2, 0)

@@ -1,0 +1,123 @@
+"""The campaigns that have variants, and what holds of each whatever the metric."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from stream_bayes.config import Config
+from stream_bayes.metrics.alerts import Notes
+from stream_bayes.metrics.arms import Arms
+from stream_bayes.metrics.sums import Indices
+from stream_bayes.models.distribution import Floats, Mask, floats
+from stream_bayes.models.sequential import split_tests
+
+_ALARM_ODDS, _CLEARING_ODDS = np.log(100), 0
+
+
+class Experiments:
+    """Arrays have an element for each campaign of the arms, whether it has variants or not."""
+
+    def __init__(self, arms: Arms, config: Config, notes: Mapping[str, Notes]) -> None:
+        self.arms, self._config, count = arms, config, arms.campaign_count
+        self.sizes = np.bincount(arms.campaign_of[count:], minlength=count)
+        self.starts: Indices = count + np.cumsum(self.sizes) - self.sizes
+        self.names = arms.campaigns[:count]
+        self.controls = np.full(count, -1)
+        """The number of its arm, or -1 if it has had no events."""
+        self.control_names: list[str | None] = [None] * count
+        self.control_guessed = np.zeros(count, bool)
+        for campaign in np.flatnonzero(self.sizes).tolist():
+            self._choose_control(campaign)
+        self.srm_p, odds = self._split_tests()
+        self.split_broken: Mask = odds > _ALARM_ODDS
+        for campaign in np.flatnonzero(odds > _CLEARING_ODDS).tolist():
+            if held := notes.get(self.names[campaign]):
+                self.split_broken[campaign] |= held.split_broken
+
+    def arms_of(self, campaign: int) -> range:
+        return range(self.starts[campaign], self.starts[campaign] + self.sizes[campaign])
+
+    def any_of(self, flags: Mask) -> Mask:
+        """Whether any of each campaign's variants has a flag."""
+        return self.count_of(flags) > 0
+
+    def count_of(self, values: Floats | Mask) -> Floats:
+        count = self.arms.campaign_count
+        return floats(np.bincount(self.arms.campaign_of[count:], values[count:], count))
+
+    @cached_property
+    def users_in_several(self) -> Floats:
+        """NaN with no users. A user who was also seen with no variant hides one who is in two."""
+        users = self._traffic[1]
+        wholes = users[: self.arms.campaign_count]
+        return np.where(wholes > 0, np.maximum(self.count_of(users) - wholes, 0), np.nan)
+
+    def describe_split(self, campaign: int) -> str:
+        split = self._config.campaigns[self.names[campaign]].split
+        counts, total = self._split_counts(campaign), sum(split.values())
+        shares = zip(split.items(), counts, strict=True)
+        worst = max(shares, key=lambda each: abs(each[1] / sum(counts) - each[0][1] / total))
+        (name, share), count = worst
+        return f'"{name}" has {count / sum(counts):.1%} of it, and should have {share / total:.1%}'
+
+    def _choose_control(self, campaign: int) -> None:
+        own = self.arms_of(campaign)
+        variants = self.arms.variants[own.start : own.stop]
+        settings = self._config.campaigns.get(self.names[campaign])
+        if not (name := settings and settings.control):
+            folded = {each.lower(): each for each in reversed(variants)}
+            name = folded.get("control") or folded.get("a")
+            self.control_guessed[campaign] = not name and len(variants) > 1
+        name = self.control_names[campaign] = name or variants[0]
+        if name in variants:
+            self.controls[campaign] = own.start + variants.index(name)
+
+    def _split_tests(self) -> tuple[Floats, Floats]:
+        p, odds = np.full((2, len(self.names)), np.nan)
+        settings = self._config.campaigns
+        splits = {
+            campaign: split
+            for campaign in (np.flatnonzero(self.sizes).tolist() if settings else ())
+            if (name := self.names[campaign]) in settings and (split := settings[name].split)
+        }
+        if splits:
+            counts = floats(
+                [count for campaign in splits for count in self._split_counts(campaign)]
+            )
+            shares = floats([share for split in splits.values() for share in split.values()])
+            groups = np.arange(len(splits)).repeat([len(split) for split in splits.values()])
+            p[list(splits)], odds[list(splits)] = split_tests(counts, shares, groups)
+        return p, odds
+
+    def _split_counts(self, campaign: int) -> list[float]:
+        counts, users = self._traffic
+        source = users if users[campaign] else counts
+        found = {self.arms.variants[arm]: float(source[arm]) for arm in self.arms_of(campaign)}
+        return [found.get(name, 0) for name in self._config.campaigns[self.names[campaign]].split]
+
+    @cached_property
+    def _traffic(self) -> tuple[Floats, Floats]:
+        """Each arm's count and users of the event by which its campaign is entered.
+
+        That is the commonest kind of trial. Anything later in a funnel differs if the arms do.
+        """
+        arms, settings = self.arms, self._config.campaigns
+        trials = {"impression"}.union(*(m.trial_events for m in self._config.metrics.values()))
+        named = np.array(
+            [settings[n].traffic if n in settings else None for n in self.names], object
+        )
+        counts, users = np.zeros((2, len(arms)))
+        best = np.zeros(len(self.names))
+        for event in sorted(arms.tallies["event"].unique()):
+            count, seen = arms.sum("count", [event]), arms.users([event])
+            # With no kind of trial, users still show who entered, though counts do not.
+            count, claim = (
+                (count, 2 + count) if event in trials else (count * 0, 1 - 1 / (1 + seen))
+            )
+            claim = np.where(named == event, np.inf, (claim * arms.has([event]))[: len(best)])
+            chosen = (claim > best)[arms.campaign_of]
+            count = np.where((named == event)[arms.campaign_of], arms.sum("count", [event]), count)
+            counts, users = np.where(chosen, (count, seen), (counts, users))
+            best = np.maximum(best, claim)
+        return counts, users

@@ -1,0 +1,39 @@
+"""A user's own alerts, such as "P(ctr < 0.5%) > 0.99"."""
+
+import math
+import re
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator
+
+from stream_bayes.settings import Settings, as_list
+
+_NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(%?)"
+_FORM = re.compile(rf"P\s*\((.+?)([<>])=?\s*{_NUMBER}\s*\)\s*>=?\s*{_NUMBER}", re.IGNORECASE)
+
+
+class Condition(NamedTuple):
+    metric: str
+    below: bool
+    threshold: float
+    probability: float
+
+
+def _parsed(text: str) -> Condition:
+    if not (match := _FORM.fullmatch(text.strip())):
+        raise ValueError('it must have the form "P(ctr < 0.5%) > 0.99"')
+    threshold, probability = (float(match[at]) / (100 if match[at + 1] else 1) for at in (3, 5))
+    if not 0 < probability < 1 or not math.isfinite(threshold):
+        raise ValueError("its probability must lie between 0 and 1, such as 0.99 or 99%")
+    return Condition(match[1].strip(), match[2] == "<", threshold, probability)
+
+
+class Rule(Settings):
+    rule: Annotated[str, AfterValidator(lambda text: _parsed(text) and text.strip())]
+    campaigns: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
+    """By default all."""
+
+    @cached_property
+    def condition(self) -> Condition:
+        return _parsed(self.rule)

@@ -1,0 +1,48 @@
+"""Tests that stay valid however often they are looked at.
+
+Each is a likelihood ratio, averaged over the alternatives. Under the null it is a martingale, so
+by Ville's inequality the chance that it ever passes 1 / risk is at most the risk.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc, gammaln, logsumexp
+
+from stream_bayes.models.distribution import Floats, floats, ratio
+
+# The alternatives are normal relative lifts. Most are of the size that experiments tend to find.
+_LIFTS, _SHARES = floats([0.125, 0.5, 2])[:, None], floats([0.92, 0.06, 0.02])[:, None]
+# The alternative splits are Dirichlet, and some two points from an even one.
+_CONCENTRATION = 600
+
+
+def log_odds_of_a_lift(score: Floats, information: Floats) -> Floats:
+    """From a normal score, and the precision of the relative lift behind it."""
+    spread = _LIFTS**2 * information
+    logs = (score**2 * spread / (1 + spread) - np.log1p(spread)) / 2
+    return floats(logsumexp(logs + np.log(_SHARES), axis=0))
+
+
+def sure_score(information: Floats, risk: Floats) -> Floats:
+    """A score at which the odds have passed 1 / risk. It gives a confidence sequence."""
+    spread = _LIFTS**2 * information
+    squares = ratio(1 + spread, spread, np.inf) * (np.log1p(spread) - 2 * np.log(risk * _SHARES))
+    return floats(np.sqrt(squares.min(axis=0)))
+
+
+def split_tests(counts: Floats, shares: Floats, groups: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    """For each group of arms: the chi-squared p-value, and the log odds against its shares.
+
+    >>> split_tests(floats([310, 98]), floats([3, 1]), np.array([0, 0]))[0].round(6)
+    array([0.647434])
+    """
+
+    def added(values: Floats) -> Floats:
+        return floats(np.bincount(groups, values))
+
+    shares, totals = shares / added(shares)[groups], added(counts)
+    expected, prior = totals[groups] * shares, _CONCENTRATION * shares
+    statistic = added(ratio((counts - expected) ** 2, expected))
+    odds = added(gammaln(prior + counts) - gammaln(prior) - counts * np.log(shares))
+    odds += gammaln(_CONCENTRATION) - gammaln(_CONCENTRATION + totals)
+    return floats(chdtrc(np.bincount(groups) - 1, statistic)), odds
