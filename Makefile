@@ -18,7 +18,7 @@ lint: $(VENV)/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/product server
+bench: $(VENV)/rivals server
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 # The crash, property and fuzz tests at ten times their usual length.
@@ -38,7 +38,7 @@ check-install: $(VENV)/tools
 
 # Needs uv.
 pins:
-	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+	uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
 		--fork-strategy fewest --no-header --no-annotate --output-file constraints.txt
 
 server:
@@ -58,4 +58,8 @@ $(VENV)/product: pyproject.toml constraints.txt
 
 $(VENV)/tools: $(VENV)/product
 	$(BIN)/$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(VENV)/rivals: $(VENV)/product
+	$(BIN)/$(INSTALL) --editable '.[bench]'
 	touch $@

@@ -34,12 +34,12 @@ def measure(scale: float, rounds: int) -> str:
     for name, (settings, share, target) in CASES.items():
         metric = Config.of({"metrics": {"m": settings}}).metrics["m"]
         arms = _arms(max(round(CAMPAIGNS * scale * share), 10))
-        seconds = _timed(rounds, summarise, metric, arms, metric.covers(arms), None, {})
+        seconds = timed(rounds, summarise, metric, arms, metric.covers(arms), None, {})
         lines.append(f"{name:<26}{seconds / len(arms) * 1e6:7.1f} us a campaign  target {target}")
     arms = _arms(round(CAMPAIGNS * scale))
     for name in ("beta-binomial", "gamma-poisson"):
         metric = Config.of({"metrics": {"m": CASES[name][0] | {"prior": "learned"}}}).metrics["m"]
-        seconds = _timed(rounds, metric.learn, arms)
+        seconds = timed(rounds, metric.learn, arms)
         lines.append(f"{name} prior from {len(arms):,} campaigns: {seconds:.2f} s  target 2")
     return "\n".join(lines)
 
@@ -60,7 +60,7 @@ def _arms(count: int) -> Arms:
     return Arms(totals, totals.keys(), 0)
 
 
-def _timed(rounds: int, function: Callable[..., object], *arguments: object) -> float:
+def timed(rounds: int, function: Callable[..., object], *arguments: object) -> float:
     times = []
     for _ in range(rounds):
         started = time.perf_counter()

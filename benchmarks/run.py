@@ -4,6 +4,7 @@ import argparse
 import sys
 
 import analyze
+import decisions
 import history
 import live
 import mathematics
@@ -13,11 +14,16 @@ from redis import Redis
 from stream_bayes.store.throwaway import find_server, throwaway_server
 
 LIVE = {"latency": live.latency, "idle": live.idle}
-SERVERLESS = {"analyze": analyze.measure, "maths": mathematics.measure}
+SERVERLESS = {
+    "analyze": analyze.measure,
+    "maths": mathematics.measure,
+    "compare": decisions.comparisons,
+}
+SIZED = {"history": history.measure, "acting": decisions.acting}
 
 
 def main() -> None:
-    names = [*throughput.CASES, *LIVE, "history", *SERVERLESS]
+    names = [*throughput.CASES, *LIVE, *SIZED, *SERVERLESS]
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size")
@@ -33,8 +39,8 @@ def main() -> None:
             redis.flushall()
             if name in LIVE:
                 print(LIVE[name](url, 30 * options.scale), flush=True)
-            elif name == "history":
-                print(history.measure(url, options.scale), flush=True)
+            elif name in SIZED:
+                print(SIZED[name](url, options.scale), flush=True)
             elif name in SERVERLESS:
                 print(SERVERLESS[name](options.scale, options.rounds), flush=True)
             else:

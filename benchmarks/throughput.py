@@ -24,6 +24,7 @@ class Case:
     target: float | None
     ids: bool = False
     bad: bool = False
+    experiments: bool = False
     metrics: dict[str, Any] = field(default_factory=lambda: workloads.ONE_METRIC)
 
 
@@ -37,6 +38,9 @@ CASES = {
     "views": Case(
         "plain, window and decay too", 1_000_000, workloads.plain, 2, metrics=workloads.VIEWS
     ),
+    "experiments": Case(
+        "plain, 5,000 experiments", 1_000_000, workloads.plain, 2, experiments=True
+    ),
     "bad": Case("nothing but bad messages", 500_000, workloads.plain, 0.25, bad=True),
 }
 BASELINE_ENTRIES = 1_000_000
@@ -45,6 +49,8 @@ BASELINE_ENTRIES = 1_000_000
 def measure(redis: Redis, case: Case, scale: float, rounds: int) -> str:
     """The baseline reads plain entries with the same fields; for a plain case, the same ones."""
     frame = workloads.events(round(case.events * scale), ids=case.ids)
+    if case.experiments:
+        frame = workloads.experiments(frame.height)
     if case.bad:
         frame = frame.with_columns(count=pl.format("many-{}", pl.int_range(pl.len())))
     redis.flushall()
@@ -88,7 +94,9 @@ def _check(client: Client, frame: pl.DataFrame, case: Case) -> None:
         return
     clicked = pl.col("event") == "click"
     counts = frame.group_by("campaign").agg(trials=(~clicked).sum(), successes=clicked.sum())
-    published = {(each.campaign, each.trials, each.successes) for each in client.posteriors("ctr")}
+    published = {
+        (e.campaign, e.trials, e.successes) for e in client.posteriors("ctr") if not e.variant
+    }
     assert published == set(counts.iter_rows())
 
 

@@ -35,6 +35,11 @@ def events(count: int, *, ids: bool = False, campaigns: int = CAMPAIGNS) -> pl.D
     )
 
 
+def experiments(count: int) -> pl.DataFrame:
+    variants = pl.Series(["A", "B"]).gather(np.random.default_rng().integers(2, size=count))
+    return events(count, campaigns=CAMPAIGNS // 2).with_columns(variant=variants)
+
+
 def plain(frame: pl.DataFrame) -> Iterator[list[str]]:
     for row in frame.iter_rows():
         yield [item for field in zip(frame.columns, row, strict=True) for item in field]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from fakeredis import FakeRedis, FakeServer
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from redis import Redis
 from support import EFFORT
 
@@ -19,6 +19,8 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
+    # Shrinking a failure takes minutes.
+    phases=[Phase.explicit, Phase.generate] if os.environ.get("CI") else list(Phase),
     max_examples=30 * EFFORT,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )

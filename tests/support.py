@@ -27,6 +27,14 @@ def toml(text):
 
 
 def same_hashes(one, other, rel=1e-9):
+    """But for the first verdict, which depends on when a worker looked."""
+    one, other = (
+        {
+            key: {k: v for k, v in fields.items() if k[:6] != "first_"}
+            for key, fields in each.items()
+        }
+        for each in (one, other)
+    )
     assert one.keys() == other.keys()
     for key, fields in one.items():
         assert other[key] == {

@@ -133,3 +133,61 @@ def test_late_events_bring_the_flag_at_once(fake):
         assert "flags" not in wait_for(lambda: read_hash(fake, "ctr:c"))
         add(fake, [event("c", "click", count=2000, ts=START + 5 * HOUR)])
         assert wait_for(lambda: read_hash(fake, "ctr:c").get("flags")) == "overdispersed"
+
+
+def alerts_over(redis, days, events_of, config=None):
+    """Each morning brings some events, and the worker looks then and in the evening."""
+    for day in range(days):
+        add(redis, events_of(day), "lines")
+        for hour in (31, 44):
+            Worker(redis, config, clock=after(24 * day + hour)).drain()
+    return Client(redis).alerts()
+
+
+def test_conversions_that_trickle_in_for_days_mislead_at_most_once(fake):
+    def events_of(day):
+        credited = [(day - late, 5000 * share) for late, share in enumerate((0.5, 0.3, 0.2))]
+        sales = [
+            event("c", "conversion", count=n, ts=START + at * DAY) for at, n in credited if at >= 0
+        ]
+        return [event("c", "click", count=100_000, ts=START + day * DAY), *sales]
+
+    assert len(alerts_over(fake, 25, events_of)) <= 1
+    assert Client(fake).changes("c", "cvr") == []
+
+
+PER_DAY = metric(model="gamma-poisson", events="mail", per="1d")
+
+
+def test_a_daily_report_that_is_yet_to_come_is_not_silence(fake):
+    assert (
+        alerts_over(
+            fake, 12, lambda day: [event("c", "mail", count=2400, ts=START + day * DAY)], PER_DAY
+        )
+        == []
+    )
+
+
+def test_weekends_are_news_only_once(fake):
+    events = [
+        event("c", "mail", count=100, ts=START + hour * HOUR + 60)
+        for hour in range(28 * 24)
+        if hour // 24 % 7 < 5
+    ]
+    add(fake, events[:1], "lines")
+    for hour in range(12, 28 * 24, 12):
+        sent = [each for each in events[1:] if 0 <= START + hour * HOUR - each["ts"] < 12 * HOUR]
+        count(fake, sent, PER_DAY, clock=after(hour))
+    assert [each.at < START + 9 * DAY for each in Client(fake).alerts()] in ([True], [True, True])
+
+
+def test_retracted_hours_are_not_silence(fake):
+    count(
+        fake,
+        [event("c", "mail", count=100, ts=START + h * HOUR + 60) for h in range(BREAK)],
+        PER_DAY,
+        clock=after(BREAK),
+    )
+    Client(fake).retract("c", START + (BREAK - 4) * HOUR, START + BREAK * HOUR)
+    Worker(fake, clock=after(BREAK)).drain()
+    assert (Client(fake).retractions()[0].stage, Client(fake).alerts()) == ("done", [])

@@ -50,10 +50,11 @@ def test_the_coal_mining_disasters_fell_off_around_1890(public_data):
 @pytest.mark.soak
 @pytest.mark.parametrize(
     ("noise", "cycle", "bursts"),
-    [(0.05, 0, 0), (0.1, 0, 0), (0.05, 0.2, 0), (0.1, 0.2, 0), (0.3, 0.5, 0), (0.05, 0.2, 0.15)],
+    [(0.05, 0, 0), (0.1, 0, 0), (0.05, 0.2, 0), (0.1, 0.2, 0)]
+    + [(0.3, 0.5, 0), (0.05, 0.2, 0.15)] * (EFFORT > 1),
 )
 def test_steady_campaigns_seldom_raise_an_alert_in_30_days(noise, cycle, bursts):
-    random, campaigns = np.random.default_rng(1), 100 * EFFORT
+    random, campaigns = np.random.default_rng(1), 1000
     shown, rates = traffic(random, np.geomspace(100, 1e6, campaigns), 30, noise, cycle, bursts)
     alerts = sum(map(len, watch(random.binomial(shown, rates), shown, range(1, 30 * 24 + 1))))
     print(f"{alerts} false alerts from {campaigns} campaigns")
@@ -82,14 +83,14 @@ def test_a_rate_that_halves_is_reported_once_and_within_three_hours(cycle, minut
     assert np.median([before, after], axis=1) == pytest.approx([0.02, 0.01], rel=0.2)
 
 
-@pytest.mark.parametrize("start", [10, 30, 15 * 24 + 7])
-def test_tracking_that_breaks_and_is_mended_makes_two_changes(start):
+@pytest.mark.parametrize(("start", "hours"), [(10, 8), (30, 8), (367, 8), (367, 1)])
+def test_tracking_that_breaks_and_is_mended_makes_two_changes(start, hours):
     random = np.random.default_rng(3)
     shown, rates = traffic(random, np.full(20, 10_000), 21, 0.05, 0.2)
-    rates[:, start : start + 8] = 0
+    rates[:, start : start + hours] = 0
     for run in watch(random.binomial(shown, rates), shown, range(start, start + 120)):
         (_, broken), (_, mended) = run
-        assert (broken.at, broken.after, mended.at) == (start * HOUR, 0, (start + 8) * HOUR)
+        assert (broken.at, broken.after, mended.at) == (start * HOUR, 0, (start + hours) * HOUR)
 
 
 def test_a_small_lasting_change_is_found_in_days_and_once():

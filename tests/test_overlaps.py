@@ -139,3 +139,53 @@ def test_an_entry_that_only_looks_like_a_record_is_rejected(fake):
     fake.xadd("sb:imports", {"at": "0", "tallies": "nonsense"})
     count(fake, [event("c", "click")])
     assert (Client(fake).status().rejected, rate(fake, "ctr:c")) == (1, (1, 0))
+
+
+def test_a_renamed_variant_is_replaced_but_another_files_variants_stay(send, real):
+    ads = partial(send, "campaign,variant,ts,shown,clicks")
+    ads(["c,x,2019-08-01,100,1", "c,y,2019-08-01,100,1"], *DAILY)
+    ads(["c,z,2019-08-01,7,0"], *DAILY, status=1)
+    ads(["c,z,2019-08-01,7,0"], *DAILY, "--add")
+    ads(["c,x,2019-08-01,100,1", "c,renamed,2019-08-01,100,1"], *DAILY, "--replace")
+    assert counted(real) == (2, 207)
+    assert Client(real).posterior("c", "ctr").variants == ["renamed", "x", "z"]
+
+
+def test_a_replacement_keeps_moved_ids_and_still_knows_those_that_were_streamed(send, real):
+    log = partial(send, "campaign,event,ts,id")
+    Client(real).send("c", "click", id="streamed")
+    log(["c,click,2019-08-01T10:00,streamed", "c,click,2019-08-01T11:00,moved"])
+    for day in (2, 3):
+        log(
+            ["c,click,2019-08-01T10:00,streamed", *[f"c,click,2019-08-0{day}T12:00,moved"] * 2],
+            "--replace",
+        )
+        assert counted(real) == (2, 0)
+
+
+def test_a_retraction_outlasts_the_next_report(report, real):
+    report(days(1, 3, 100))
+    id = Client(real).retract("c", "2019-08-02", "2019-08-03")
+    assert counted(real) == (2, 200)
+    report(days(2, 4, 90), "--replace")
+    assert counted(real) == (3, 280)
+    Client(real).undo_retraction(id)
+    assert counted(real) == (4, 370)
+
+
+def test_what_happens_while_a_campaign_is_archived_holds_when_it_is_back(
+    report, cli, real, url, tmp_path
+):
+    report(days(1, 3, 100))
+    id, path = Client(real).retract("c", "2019-08-01", "2019-08-02"), tmp_path / "c.zip"
+    cli("archive", path, campaign="c", redis=url)
+    Client(real).undo_retraction(id)
+    report(days(3, 4, 90), "--replace")
+    cli("restore", path, "--merge", redis=url)
+    assert counted(real) == (4, 380)
+    real.flushall()
+    cli("restore", path, "--merge", redis=url)
+    report(days(3, 5, 1), status=1)
+    assert counted(real) == (2, 200)
+    Client(real).undo_retraction(id)
+    assert counted(real) == (3, 300)

@@ -109,3 +109,25 @@ def test_newcombs_measurements(results):
     config = 'metrics.m = { model = "normal-inverse-gamma", values = "x" }'
     (found,) = results("newcomb.csv", "--set campaign=c --value x=dat", config)
     assert (found["n"], found["mean"]) == (66, 1730 / 66)
+
+
+def test_the_cookie_cats_comparison(results):
+    config = "campaigns.c.split = { gate_30 = 0.5, gate_40 = 0.5 }"
+    found = results("cookie_cats.csv", RATES["cookie_cats.csv"][0], config)
+    for whole, first, _ in (found[:3], found[3:]):
+        assert (first["p_best"], whole["srm_p"]) == pytest.approx((0.9992227, 0.008608), abs=1e-6)
+        assert whole["flags"] == ["control_guessed"]
+
+
+def test_the_hillstrom_comparison(results):
+    found = results("hillstrom.csv", RATES["hillstrom.csv"][0], 'campaigns.c.control = "No E-Mail"')
+    whole, mens, control, _ = found[:4]
+    assert mens["p_best"] == pytest.approx(0.9998991, abs=1e-6)
+    assert (whole["winner"], "lift" in control) == ("Mens E-Mail", False)
+
+
+def test_no_ad_without_clicks_is_in_the_top_ten(cli, url, public_data):
+    flags = RATES["KAG_conversion_data.csv"][0].replace("xyz_campaign_id", "ad_id").split()
+    cli("import", public_data / "KAG_conversion_data.csv", *flags, redis=url)
+    cli("worker", "--drain", redis=url)
+    assert [row["successes"] > 0 for row in cli("top", "--json", redis=url).json] == [True] * 10

@@ -288,3 +288,34 @@ def test_history_on_the_command_line(cli, real, url, tmp_path):
     assert "no evidence from that time" in cli("show", "--as-of", "2020-01-01", redis=url).err
     cli("plot", "c", "--history", output=tmp_path / "history.svg", redis=url)
     assert "each period" in (tmp_path / "history.svg").read_text()
+
+
+@pytest.mark.parametrize("memory", [{"half_life": "1d"}, {"window": "1d"}])
+def test_a_revenue_that_is_forgotten_goes_back_to_its_prior_or_to_nothing(fake, memory):
+    then = NOW - 40 * DAY
+    add(
+        fake,
+        [
+            event("c", "impression", count=900, ts=then),
+            *(event("c", "sale", value=v, ts=then) for v in (5, 9)),
+        ],
+    )
+    for prior, mean in (({}, None), ({"prior": {"shape": 2, "rate": 4}}, pytest.approx(0.5))):
+        Worker(
+            fake, metric(model="revenue", values="sale", **memory, **prior), clock=Clock(NOW)
+        ).drain()
+        assert read_hash(fake, "m:c").get("mean") == mean
+
+
+def test_a_short_half_life_is_fair_to_steady_events_in_a_long_bucket(fake):
+    events = [event("c", "mail", ts=TODAY - 10 * DAY + 45 + 90 * n) for n in range(1920)]
+    count(
+        fake,
+        events,
+        metric(model="gamma-poisson", events="mail", per="1h", half_life="1h"),
+        "lines",
+        clock=Clock(NOW),
+    )
+    for then in (TODAY - 9 * DAY, TODAY - 8.5 * DAY):
+        belief = Client(fake).posterior("c", "m", as_of=then)
+        assert belief.events / belief.exposure == pytest.approx(40, rel=0.02)

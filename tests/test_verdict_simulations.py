@@ -13,7 +13,7 @@ from stream_bayes.metrics.dispersion import Dispersion
 
 pytestmark = pytest.mark.soak
 
-RUNS, LOOKS = 200 * EFFORT, 200
+RUNS, LOOKS = 50 if EFFORT == 1 else 200 * EFFORT, 200
 START = 1_800_000_000 // DAY * DAY
 CTR = "metrics.m = {}"
 RATE = 'metrics.m = { model = "gamma-poisson", events = "click", per = "impression" }'

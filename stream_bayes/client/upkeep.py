@@ -18,7 +18,7 @@ from stream_bayes.store.link import Link
 from stream_bayes.store.progress import entry_order
 from stream_bayes.store.status import Status, read_status, worker_time
 from stream_bayes.store.streams import sources_by_stream
-from stream_bayes.store.upkeep import Retraction, announce_task, read_task, read_tasks
+from stream_bayes.store.upkeep import Retraction, announce_task, read_retractions, read_task
 
 if TYPE_CHECKING:
     from stream_bayes.store.past import Effect
@@ -81,11 +81,8 @@ class Upkeep(Reading):
         self, campaigns: Campaigns, start: Moment | None, end: Moment | None
     ) -> "Effect":
         """What `retract` would do to what has been counted. Raises if the range cuts a bucket."""
-        from stream_bayes.evidence.amendments import Retract
-
         asked, config = _retraction(campaigns, start, end), self.config()
-        retract = Retract(asked.campaigns, asked.id, asked.start, asked.end)
-        return self._past.effect(retract, config, self._learned_priors(config))
+        return self._past.effect(asked.amendment, config, self._learned_priors(config))
 
     def retract(self, campaigns: Campaigns, start: Moment | None, end: Moment | None) -> str:
         """Have the next worker to run take out the evidence from `start` up to `end`.
@@ -110,7 +107,7 @@ class Upkeep(Reading):
     def retractions(self) -> list[Retraction]:
         """Every one that has been asked for, oldest first."""
         with Link(self.redis) as link:
-            return [task for task in read_tasks(link, self.keys) if isinstance(task, Retraction)]
+            return read_retractions(link, self.keys)
 
     def _command(self, kind: type[control.Replay | control.Drop]) -> int:
         with Link(self.redis) as link:

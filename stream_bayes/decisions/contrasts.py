@@ -16,7 +16,7 @@ from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.sums import Indices
 from stream_bayes.models.distribution import Floats, floats, ratio
 
-_UNEVEN = 0.002
+_UNEVEN = 0.02
 
 
 class Contrast(NamedTuple):
@@ -45,11 +45,16 @@ class Pairs:
     variances: Floats
     """Each arm's for a unit of size, and no less than the whole campaign's."""
     enough: Floats
+    tilts: Floats
+    """How much later than its middle a period's trials came, as a share of its length."""
     drift: Floats
     """What drift within each period is thought to have added to its score."""
 
     def chosen(self, pairs: Indices) -> Self:
-        both = {name: getattr(self, name)[:, pairs] for name in ("totals", "sizes", "variances")}
+        both = {
+            name: getattr(self, name)[:, pairs]
+            for name in ("totals", "sizes", "variances", "tilts")
+        }
         return replace(self, **both, enough=self.enough[pairs], drift=self.drift[pairs])
 
     def strata(self) -> Indices:
@@ -116,7 +121,7 @@ def _misfit(
 
 
 def _widening(misfit: Floats, freedom: Floats) -> Floats:
-    """Only what chance cannot explain counts, and the more so if it rests on few periods."""
+    """None unless chance cannot explain the misfit, and the more if it rests on few periods."""
     distinct, places = np.unique(np.maximum(freedom, 1), return_inverse=True)
-    excess = np.maximum(misfit - chdtri(distinct, _UNEVEN)[places], 0)
-    return 1 + ratio(excess * (freedom + 2), freedom**2, 0)
+    uneven = misfit > chdtri(distinct, _UNEVEN)[places]
+    return np.where(uneven, ratio(misfit * (freedom + 2), freedom**2, 1), 1)

@@ -12,12 +12,12 @@ from scipy.special import chdtrc
 
 from stream_bayes.decisions.contrasts import Contrast, Pairs, joined
 from stream_bayes.evidence.buckets import DAY
+from stream_bayes.metrics.lens import mean_decay
 from stream_bayes.metrics.sums import Indices
 from stream_bayes.models.distribution import Floats, Mask, floats, ratio
 
 # Exponential delays, with means from five minutes to a week.
-_MEANS = 300 * 2.0 ** np.arange(12)
-_QUANTILES = -np.log((np.arange(8) + 0.5) / 8)
+_MEANS = 300 * 2 ** np.arange(0, 11.5, 0.5)[:, None]
 _AS_GOOD = 8
 _STEADY = 1e-4
 
@@ -34,19 +34,24 @@ def shares_changed(pairs: Pairs, strata: Indices) -> Mask:
 def under_delays(pair: Pairs, strata: Indices) -> Contrast:
     """Of one pair, under each delay that its periods allow."""
     starts = np.where(np.isinf(pair.starts), pair.starts[1:].min() - DAY, pair.starts)
-    edges = np.ravel([starts, np.minimum(pair.ends, np.append(starts[1:], np.inf))], order="F")
+    ends = np.minimum(pair.ends, np.append(starts[1:], np.inf))
     many = pair.chosen(np.zeros(1 + len(_MEANS), np.intp))
     sizes = many.sizes.copy()
-    sizes[:, 1:] = [_delayed(each[0], edges) for each in pair.sizes]
+    sizes[:, 1:] = [
+        _delayed(pair.sizes[arm, 0], pair.tilts[arm, 0], starts, ends) for arm in (0, 1)
+    ]
     found = replace(many, sizes=sizes).contrast(strata.repeat(1 + len(_MEANS), axis=0))
     best = found.misfit.argmin()
     slack = _AS_GOOD * max(found.misfit[best] / max(found.freedom[best], 1), 1)
-    return Contrast(*(each[found.misfit <= found.misfit[best] + slack] for each in found))
+    # With much data the best on the grid stands out, and the truth lies to one side of it.
+    allowed = np.convolve(found.misfit <= found.misfit[best] + slack, [1, 1, 1], "same") > 0
+    return Contrast(*(each[allowed] for each in found))
 
 
-def _delayed(sizes: Floats, edges: Floats) -> Floats:
+def _delayed(sizes: Floats, tilts: Floats, starts: Floats, ends: Floats) -> Floats:
     """For each mean delay, the trials whose successes would fall in each period."""
-    after = sizes.cumsum()
-    running = np.ravel([after - sizes, after], order="F")
-    due = np.interp(edges[1::2] - (_MEANS[:, None] * _QUANTILES)[:, :, None], edges, running)
-    return floats(np.diff(due.mean(axis=1), prepend=0))
+    lengths, times = (ends - starts) / _MEANS, (ends - ends[-1]) / _MEANS
+    with np.errstate(divide="ignore"):
+        carried = np.log(sizes * np.maximum(mean_decay(lengths, tilts), 0))
+    pending = np.exp(np.logaddexp.accumulate(carried + times, axis=1) - times)
+    return floats(np.maximum(sizes - np.diff(pending, prepend=0), 0))

@@ -37,9 +37,14 @@ def paired(metric: Metric, arms: Arms, sides: Indices) -> Iterator[Pairs]:
         laid = np.zeros((len(values), some.size, len(used)))
         laid[:, rows, columns[cells]] = [np.nan_to_num(each[cells]) for each in values]
         totals, sizes, *times = laid.reshape(len(values), 2, -1, len(used))
-        drift = _drift(totals, sizes, *times) if times else np.zeros(totals.shape[1:])
+        starts, ends = found.starts[used], found.ends[used]
+        tilts, drift = np.zeros(sizes.shape), np.zeros(sizes.shape[1:])
+        if times:
+            with np.errstate(invalid="ignore"):
+                tilts = np.nan_to_num((ratio(times[0], times[1]) - starts) / (ends - starts) - 0.5)
+            drift = _drift(totals, sizes, *times)
         own = _floored(lifetime, some, arms.campaign_of[some[0]])
-        yield Pairs(metric, found.starts[used], found.ends[used], totals, sizes, *own, drift)
+        yield Pairs(metric, starts, ends, totals, sizes, *own, tilts, drift)
 
 
 def _floored(lifetime: Sample, sides: Indices, wholes: Indices) -> tuple[Floats, Floats]:

@@ -48,5 +48,5 @@ class Announcer:
     def _with_changes(self, item: News) -> News:
         """A change may have been noted while this waited."""
         if held := self._notebook.notes.get(item.campaign):
-            item.notes.changes = held.changes
+            item.notes.changes, item.notes.looks = held.changes, held.looks
         return item

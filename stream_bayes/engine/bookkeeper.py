@@ -19,6 +19,7 @@ from stream_bayes.events.limits import TooMuch
 from stream_bayes.events.rejection import Rejection
 from stream_bayes.events.rows import reject_whole
 from stream_bayes.evidence.admission import Admission
+from stream_bayes.evidence.coverage import Replacing
 from stream_bayes.evidence.fold import Change, fold
 from stream_bayes.evidence.ledger import Ledger
 from stream_bayes.evidence.records import Record
@@ -54,7 +55,7 @@ class Evidence:
 class _Batch:
     origin: Origin
     replaying: bool = False
-    revised: bool = False
+    replacing: Replacing | None = None
 
 
 class Bookkeeper:
@@ -89,9 +90,15 @@ class Bookkeeper:
         for run, load in imports.loads(entries) if own else [(entries, imports.Load())]:
             self._evidence.notebook.adopt(load.notes)
             if load.record:
-                self._log(load.record, advance(Commit(self.progress), run))
+                self._log(
+                    upkeep.as_things_stand(load.record, self._lease),
+                    advance(Commit(self.progress), run),
+                )
             else:
-                self._settle(_Batch(Origin(stream, "", ()), revised=load.revised), run, advance)
+                replacing = load.replacing and load.replacing._replace(
+                    retractions=upkeep.in_force(self._lease)
+                )
+                self._settle(_Batch(Origin(stream, "", ()), replacing=replacing), run, advance)
 
     def obey(self, commands: Entries) -> None:
         """Each step is a commit of its own, so a command that a crash interrupts is resumed."""
@@ -197,7 +204,9 @@ class Bookkeeper:
     def _fold(self, entries: Entries, decoder: Decoder, batch: _Batch) -> Change | None:
         stream = None if batch.replaying else batch.origin.stream
         try:
-            return fold(entries, decoder, self._evidence.seen, stream=stream, revised=batch.revised)
+            return fold(
+                entries, decoder, self._evidence.seen, stream=stream, replacing=batch.replacing
+            )
         except TooMuch:
             return None
         except (Exception, PanicException) as error:

@@ -11,6 +11,7 @@ import polars as pl
 from msgspec.structs import replace as revise
 
 from stream_bayes.config import Config
+from stream_bayes.engine import upkeep
 from stream_bayes.engine.bookkeeper import Bookkeeper, Evidence
 from stream_bayes.engine.checkpointer import Checkpointer
 from stream_bayes.engine.helper import Helper
@@ -61,7 +62,9 @@ class Tenure:
         self._checkpointer = Checkpointer(lease, helper, loaded, clock)
         self._publisher = Publisher(lease, helper, self._totals, notebook, config, clock)
         self._publisher.begin_overhaul(state.metrics, loaded.unpublished, loaded.amended_arms)
-        self._watcher = Watcher(helper, self._totals, notebook, config.metrics, clock)
+        self._watcher = Watcher(
+            helper, self._totals, notebook, config.metrics, upkeep.in_force(lease), clock
+        )
         self._settle = min(metric.settle for metric in config.metrics.values())
         self._importing_until = 0.0
         self._commands: list[tuple[Entries, streams.Ends]] = []
@@ -152,7 +155,7 @@ class Tenure:
 
     def _absorb(self, record: Record) -> None:
         self._seen.add(record.marks, record.at, record.amounts)
-        if (frame := record.tallies) is None:
+        if (frame := record.tallies) is None or frame.is_empty():
             return
         self._publisher.note_changed(self._totals.add(frame))
         finished = (self._clock() - self._settle) // HOUR * HOUR * 1e6

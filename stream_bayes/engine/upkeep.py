@@ -1,5 +1,6 @@
 """Deciding what a retraction, its reversal or an archive does to the evidence."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,7 +17,7 @@ from stream_bayes.store.control import Archive, Undo, Withdraw
 from stream_bayes.store.evidence import StoredEvidence
 from stream_bayes.store.lease import Lease, read_state
 from stream_bayes.store.log import read_positions
-from stream_bayes.store.upkeep import Retraction, Task, read_task
+from stream_bayes.store.upkeep import Retraction, Task, read_retractions, read_task
 
 Decision = tuple[Task | None, Amendment | None]
 
@@ -42,12 +43,22 @@ def decide(
         return replace(command.task, stage="refused", reason=str(error)), None
 
 
+def in_force(lease: Lease) -> list[Retract]:
+    return [each.amendment for each in read_retractions(lease.link, lease.keys, "done")]
+
+
+def as_things_stand(restored: Record, lease: Lease) -> Record:
+    """A retraction may have been undone while its tallies were in an archive."""
+    if (frame := restored.tallies) is None or "retraction" not in frame.columns:
+        return restored
+    for each in read_retractions(lease.link, lease.keys, "undone"):
+        frame = Reinstate(None, each.id).apply(frame)
+    return dataclasses.replace(restored, tallies=frame)
+
+
 def _retract(task: Retraction, lease: Lease, now: float) -> Decision:
     """Buckets may have merged since the preview, so the range is checked again."""
-    retract, stored = (
-        Retract(task.campaigns, task.id, task.start, task.end),
-        StoredEvidence(lease.keys),
-    )
+    retract, stored = task.amendment, StoredEvidence(lease.keys)
     with lease.link.sibling() as link:
         stored.refresh(link)
         lost = retracted(retract, stored.of_campaigns(link, task.campaigns), now)

@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_bayes.engine.helper import Helper
 from stream_bayes.engine.notebook import Notebook
+from stream_bayes.evidence.amendments import Retract
 from stream_bayes.evidence.buckets import HOUR
 from stream_bayes.evidence.hashing import Hashes
 from stream_bayes.evidence.totals import Totals
@@ -28,10 +29,12 @@ class Watcher:
         totals: Totals,
         notebook: Notebook,
         metrics: dict[str, Metric],
+        retractions: list[Retract],
         clock: Callable[[], float],
     ) -> None:
         self._helper, self._totals, self._notebook, self._clock = helper, totals, notebook, clock
         self._metrics = watched(metrics)
+        self._retractions = retractions
         self._hours: list[float] = []
         self._queue: Hashes = np.empty(0, np.uint64)
         self._late: set[int] = set()
@@ -71,4 +74,4 @@ class Watcher:
 
     def _look(self, keys: Hashes) -> list[News]:
         arms = Arms(self._totals, keys, self._clock())
-        return new_changes(self._metrics, arms, self._notebook.notes)
+        return new_changes(self._metrics, arms, self._notebook.notes, self._retractions)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from stream_bayes.evidence.amendments import Supersede, shares_arm
+from stream_bayes.evidence.amendments import Retract, Supersede, shares_arm
 from stream_bayes.evidence.buckets import DAY
 
 DAY_MICROSECONDS = DAY * 1_000_000
@@ -33,26 +33,47 @@ class Coverage(msgspec.Struct, frozen=True):
         return self.days[0] <= other.days[1] and other.days[0] <= self.days[1]
 
 
+class Replacing(NamedTuple):
+    """How the events of an import that replaces others are counted."""
+
+    number: int
+    values_known: bool
+    """Whether their values are already in their users' totals."""
+    retractions: Sequence[Retract] = ()
+    """Those in force, which newer figures do not undo."""
+
+
 class Overlap(NamedTuple):
     """Another import that covers some of the same evidence."""
 
     number: int
     coverage: Coverage
     arms: pl.DataFrame
-    """Of the new import, those that the other has too."""
+    """Its own, in the campaigns that the two share."""
 
     def holds(self, events: pl.DataFrame) -> pl.Expr:
-        """Which of the new import's events the other may have had."""
+        """Which of the new import's events it may have had."""
         held = shares_arm(self.arms) & pl.col("event").is_in(self.coverage.events)
         if (times := self.coverage.times) and "ts" in events.columns:
             held &= pl.col("ts").is_between(times[0][0], times[-1][1]).fill_null(True)
         return held
 
 
-def superseding(new: Coverage, overlaps: Sequence[Overlap]) -> Iterator[Supersede]:
+def replaced_arms(own: pl.DataFrame, overlaps: Sequence[Overlap]) -> pl.DataFrame:
+    """For a file that names its variants in a column, and so may have dropped or renamed some.
+
+    It replaces all that its earlier editions had, which are known by a variant in common. Another
+    file's variants stay. In a campaign with no such edition, every variant goes.
+    """
+    theirs = pl.concat(each.arms.with_columns(number=each.number) for each in overlaps)
+    edition = shares_arm(own).any().over("campaign", "number")
+    gone = theirs.filter(edition | ~shares_arm(own).any().over("campaign"))
+    return gone.drop("number").unique()
+
+
+def superseding(new: Coverage, arms: pl.DataFrame) -> Iterator[Supersede]:
     days = new.days
     times = days and (days[0] * DAY_MICROSECONDS, (days[1] + 1) * DAY_MICROSECONDS - 1)
-    arms = pl.concat(each.arms for each in overlaps).unique()
     for part in arms.iter_slices(_ARMS_AT_ONCE):
         yield Supersede(part["campaign"].to_list(), part["variant"].to_list(), new.events, times)
 

@@ -9,9 +9,12 @@ from stream_bayes.events.decode import Decoder
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.rejection import Rejection
 from stream_bayes.evidence import buckets, tallies
+from stream_bayes.evidence.coverage import Replacing
 from stream_bayes.evidence.hashing import campaign_tags, hash_bytes, hash_rows
 from stream_bayes.evidence.ledger import Ledger
 from stream_bayes.evidence.seen import Marks, Seen, SeenSet, marks
+
+_IMPORTED = hash_bytes([b"imported"])
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,14 @@ class Change:
 
 
 def fold(
-    entries: Entries, decoder: Decoder, seen: Seen, *, stream: str | None, revised: bool = False
+    entries: Entries,
+    decoder: Decoder,
+    seen: Seen,
+    *,
+    stream: str | None,
+    replacing: Replacing | None = None,
 ) -> Change:
-    """Tokens belong to their `stream`. With none, as in a replay, they are not checked.
-
-    `revised` events replace others whose values are already in their users' totals.
-    """
+    """Tokens belong to their `stream`. With none, as in a replay, they are not checked."""
     new: dict[str, Marks] = {}
     ledger = Ledger()
     if stream and decoder.source.token:
@@ -41,28 +46,32 @@ def fold(
     ledger += Ledger(
         received=decoded.received, filtered=decoded.filtered, rejected=len(decoded.rejections)
     )
-    counted = tally(decoded.events, seen, wide=decoder.source.is_wide, revised=revised)
+    counted = tally(decoded.events, seen, wide=decoder.source.is_wide, replacing=replacing)
     new = {kind: each for kind, each in (new | counted.marks).items() if len(each)}
     return replace(
         counted, ledger=ledger + counted.ledger, marks=new, rejections=decoded.rejections
     )
 
 
-def tally(frames: list[pl.DataFrame], seen: Seen, *, wide: bool, revised: bool = False) -> Change:
+def tally(
+    frames: list[pl.DataFrame], seen: Seen, *, wide: bool, replacing: Replacing | None = None
+) -> Change:
     """The change that some checked events make, as `Decoded` describes them."""
     if not frames:
         return Change()
     events = _with_defaults(tallies.stack(frames), wide)
     accepted, duplicates, new = _messages(events, wide), 0, {}
     if "id" in events.columns:
-        events, duplicates, new["ids"] = _drop_duplicates(events, seen, wide)
+        events, duplicates, new["ids"] = _drop_duplicates(events, seen.sets["ids"], wide, replacing)
     if "user" in events.columns:
         events, new["users"] = _mark_users(events, seen.sets["users"])
     amounts = None
-    if {"user", "value"} <= set(events.columns) and not revised:
+    if {"user", "value"} <= set(events.columns) and not (replacing and replacing.values_known):
         events, amounts = seen.spending.crossed(events)
     key = (*tallies.BUCKETED, "imported")
     folded = tallies.add([_as_tallies(events)], key) if events.height else None
+    for retraction in replacing.retractions if replacing else ():
+        folded = folded if folded is None else retraction.apply(folded)
     return Change(
         Ledger(applied=accepted - duplicates, duplicates=duplicates), folded, new, amounts
     )
@@ -102,17 +111,26 @@ def _messages(events: pl.DataFrame, wide: bool) -> int:
 
 
 def _drop_duplicates(
-    events: pl.DataFrame, seen: Seen, wide: bool
+    events: pl.DataFrame, ids: SeenSet, wide: bool, replacing: Replacing | None
 ) -> tuple[pl.DataFrame, int, Marks]:
     """Each id keeps one event. A message is a duplicate if none of its ids is new."""
     has_id = events["id"].is_not_null()
     named = events.filter(has_id)
     hashes = hash_rows(named, [*tallies.SERIES, "id"])
-    fresh = seen.sets["ids"].fresh(hashes)
+    fresh = unseen = ids.fresh(hashes)
+    kinds = [(hashes, unseen)]
+    if "dated" in events.columns:
+        # An imported id has a twin, so that a replacement can tell it from one that was streamed.
+        kinds.append((hashes ^ _IMPORTED, unseen))
+    if replacing:
+        own = hashes ^ hash_bytes([b"%d" % replacing.number])
+        fresh = ids.fresh(own) & (unseen | ids.holds(hashes ^ _IMPORTED))
+        kinds.append((own, fresh))
     extra = pl.DataFrame({"order": named["order"], "extra": named["repeats"] - pl.Series(fresh)})
     duplicates = (extra.group_by("order").min() if wide else extra)["extra"].sum()
     kept = named.filter(fresh).with_columns(repeats=pl.lit(1, pl.Int64), last="first")
-    new = marks(hashes[fresh], campaign_tags(kept["campaign"]))
+    tags = campaign_tags(named["campaign"])
+    new = np.concatenate([marks(each[chosen], tags[chosen]) for each, chosen in kinds])
     if named.height < events.height:
         kept = pl.concat([kept, events.filter(~has_id)]).sort("order")
     return kept, int(duplicates), new

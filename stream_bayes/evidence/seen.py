@@ -57,6 +57,10 @@ class SeenSet:
         result[np.minimum.reduceat(order, starts)] = ~np.concatenate(known)
         return result
 
+    def holds(self, hashes: Hashes) -> NDArray[np.bool_]:
+        distinct, places = np.unique(hashes, return_inverse=True)
+        return ~self.fresh(distinct)[places]
+
     def add(self, hashes: Hashes, at: int) -> None:
         if not len(hashes):
             return

@@ -13,10 +13,13 @@ from stream_bayes.events.source import Source
 from stream_bayes.evidence.admission import Admission
 from stream_bayes.evidence.fold import tally
 from stream_bayes.evidence.seen import Seen
+from stream_bayes.evidence.tallies import DATED
 from stream_bayes.evidence.totals import Totals
 from stream_bayes.files.reading import Part
 from stream_bayes.metrics.learning import fleet, learn, learning
 from stream_bayes.metrics.summaries import Summaries
+
+_KEEPS_ITS_DAYS = pl.lit(DATED, pl.UInt8)
 
 
 class Analysis:
@@ -31,12 +34,12 @@ class Analysis:
         """Count some events, and return how many messages were duplicates."""
         if part.events.is_empty():
             return 0
-        events = part.rows.timed(part.events, imported=True)
+        events = part.rows.timed(part.events, imported=False)
         change = tally([events], self._seen, wide=self.decoder.source.is_wide)
         self._seen.add(change.marks, 0, change.amounts)
         if change.tallies is not None:
             self._now = max(self._now, change.tallies["last"].to_numpy().max() / 1e6)
-            self._totals.add(change.tallies)
+            self._totals.add(change.tallies.with_columns(imported=_KEEPS_ITS_DAYS))
         return change.ledger.duplicates
 
     def summaries(self, control: str | None = None) -> dict[str, Summaries]:

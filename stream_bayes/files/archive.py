@@ -15,7 +15,9 @@ from zipfile import BadZipFile, ZipFile
 import msgspec
 
 from stream_bayes.errors import InputError
+from stream_bayes.evidence.coverage import Coverage
 from stream_bayes.store.progress import FORMAT
+from stream_bayes.store.upkeep import Retraction
 
 _MANIFEST = "manifest.json"
 
@@ -28,6 +30,11 @@ class Manifest(msgspec.Struct, frozen=True):
     at: float
     namespace: str
     campaigns: list[str]
+    retractions: list[Retraction]
+    reports: list[tuple[Coverage, list[tuple[str, str]]]]
+    """The imports that covered these campaigns, each with their arms."""
+    imports_seen: int
+    """How many imports the namespace had had."""
     parts: int = 0
     format: int = FORMAT
 

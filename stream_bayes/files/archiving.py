@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from functools import reduce
 from pathlib import Path
 from secrets import token_hex
 from zlib import crc32
@@ -17,14 +18,21 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.cells import shown
 from stream_bayes.events.encode import within_size
 from stream_bayes.evidence import shards, tallies
+from stream_bayes.evidence.amendments import Supersede
+from stream_bayes.evidence.coverage import superseding
 from stream_bayes.files.archive import Manifest, Part, read_manifest, read_parts, written
 from stream_bayes.store import control
 from stream_bayes.store.alerts import all_notes
 from stream_bayes.store.evidence import StoredEvidence
-from stream_bayes.store.imports import Import, Imports, checked
+from stream_bayes.store.imports import Claim, Import, Imports, checked
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.link import Link
-from stream_bayes.store.upkeep import Archiving, announce_task, read_task
+from stream_bayes.store.upkeep import (
+    Archiving,
+    announce_task,
+    read_retractions,
+    read_task,
+)
 
 MOST_CAMPAIGNS = 100_000
 """In one archive, since their names make one command."""
@@ -42,7 +50,20 @@ def export(
         chosen, own_tags = _choose(link, stored, named, idle_since)
         if not chosen:
             return None
-        manifest = Manifest(task.id, task.at, keys.namespace, chosen)
+        names, imports = set(chosen), Imports(redis, keys)
+        done = read_retractions(link, keys, "done")
+        retractions = [
+            each for each in done if each.campaigns is None or names & set(each.campaigns)
+        ]
+        covered = list(enumerate(imports.coverages()))
+        own = [
+            (each, imports.covered_arms(n).filter(pl.col("campaign").is_in(chosen)))
+            for n, each in covered
+        ]
+        reports = [(each, arms.rows()) for each, arms in own if arms.height]
+        manifest = Manifest(
+            task.id, task.at, keys.namespace, chosen, retractions, reports, len(covered)
+        )
         with written(path, manifest, _parts(link, keys, stored, chosen, own_tags)):
             # Before the file has its name, so that it cannot be merged beside its own evidence.
             announce_task(link, keys, task)
@@ -71,13 +92,45 @@ def merge(
             checked({"at": b"0", field: value})
         except ValueError as error:
             raise InputError(f"{path}: it is damaged: {error}.") from None
+    newer = list(_replacements(imports, manifest)) if task else []
+    if not task:
+        _adopt_records(redis, keys, manifest)
     for number, (field, value) in enumerate(read_parts(path, manifest)):
         if number == record.sent:
+            if field == "tallies" and newer:
+                value = tallies.to_bytes(
+                    reduce(lambda f, each: each.apply(f), newer, tallies.from_bytes(value))
+                )
             entries = [{"at": b"0", field: value}]
             imports.wait_for_room(entries, waiting)
             moved = replace(record, sent=number + 1)
             record = imports.advance(content, record, moved, entries) or moved
     return manifest, True
+
+
+def _replacements(imports: Imports, manifest: Manifest) -> Iterator[Supersede]:
+    """What has replaced the archive's imports since it was written."""
+    for number, coverage in enumerate(imports.coverages()):
+        if number >= manifest.imports_seen and coverage.replaces:
+            yield from superseding(coverage, imports.covered_arms(number))
+
+
+def _adopt_records(redis: Redis, keys: Keys, manifest: Manifest) -> None:
+    """In a new home, its retractions can still be undone and its imports are not sent again."""
+    with Link(redis) as link:
+        for retraction in manifest.retractions:
+            announce_task(link, keys, retraction)
+    imports = Imports(redis, keys)
+    for coverage, arms in manifest.reports:
+        frame = pl.DataFrame(arms, dict.fromkeys(("campaign", "variant"), pl.String), orient="row")
+        # It replaced nothing here.
+        claim, name = (
+            Claim(replace(coverage, replaces=False), frame, []),
+            f"{manifest.id}:{coverage.at}",
+        )
+        while not imports.record("archives", name):
+            new = Import(name, coverage.at, len(imports.coverages()), finished=True)
+            imports.advance("archives", new, new, [], claim)
 
 
 def _choose(

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
@@ -12,8 +11,13 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.encode import within_size
 from stream_bayes.evidence.amendments import shares_arm
-from stream_bayes.evidence.coverage import DAY_MICROSECONDS, Coverage, Overlap, superseding
-from stream_bayes.evidence.hashing import hash_rows
+from stream_bayes.evidence.coverage import (
+    DAY_MICROSECONDS,
+    Coverage,
+    Overlap,
+    replaced_arms,
+    superseding,
+)
 from stream_bayes.evidence.records import Record
 from stream_bayes.files.blocks import Options
 from stream_bayes.files.contents import Contents, with_variant
@@ -72,11 +76,13 @@ class Importer:
         others, fingerprint = self.imports.coverages(), contents.fingerprint
         earlier = self.imports.record(content, fingerprint)
         new, arms = self._coverage(file, contents), contents.series.drop("event").unique()
+        one_variant = "variant" in self.decoder.source.set
+        shared = shares_arm(arms if one_variant else arms.with_columns(variant=pl.lit("")))
         overlaps = [
-            Overlap(number, other, shared)
+            Overlap(number, other, theirs)
             for number, other in enumerate(others)
             if new.may_overlap(other) and not (earlier and number == earlier.number)
-            if (shared := arms.filter(shares_arm(self.imports.covered_arms(number)))).height
+            if (theirs := self.imports.covered_arms(number).filter(shared)).height
         ]
         later = [each for each in overlaps if earlier and each.number > earlier.number]
         # Since replaced itself, a file can be put back in force.
@@ -88,7 +94,8 @@ class Importer:
             return _Plan(earlier, None, before)
         self.terms.check(new, overlaps)
         replaced = overlaps if new.replaces else []
-        amendments = superseding(new, replaced) if replaced else ()
+        gone = arms if one_variant or not replaced else replaced_arms(arms, replaced)
+        amendments = superseding(new, gone) if replaced else ()
         claim = Claim(new, arms, [Record(0, 0, amendment=each).encode() for each in amendments])
         return _Plan(Import(fingerprint, new.at, len(others)), claim, replaced)
 
@@ -155,24 +162,16 @@ def _entries(part: Part, first: int, plan: _Plan) -> tuple[list[Fields], int]:
 
     rows = range(len(part.rows.repeats))[first : first + _ENTRY_MESSAGES]
     payload, count = next(within_size(rows, lambda some: _payload(chosen(some))))
-    if not (plan.replaced and {"id", "user"} & set(part.events.columns)):
+    if not plan.replaced:
         return [{"data": payload}] if payload else [], count
-    new, revised = _split(chosen(rows[:count]), plan)
-    both = ({"data": _payload(new)}, {"data": _payload(revised), "revised": b"1"})
+    events, replacing = chosen(rows[:count]), {"replacing": b"%d" % plan.record.number}
+    both = [{"data": payload} | replacing]
+    if {"user", "value"} <= set(events.columns):
+        held = pl.any_horizontal(each.holds(events) for each in plan.replaced)
+        had = with_variant(events).select(held).to_series()
+        known = {"data": _payload(events.filter(had)), "values_known": b"1"}
+        both = [{"data": _payload(events.filter(~had))} | replacing, known | replacing]
     return [fields for fields in both if fields["data"]], count
-
-
-def _split(events: pl.DataFrame, plan: _Plan) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The events that are new, and those that a replaced import may have had."""
-    held = pl.any_horizontal(each.holds(events) for each in plan.replaced)
-    had = with_variant(events).select(held).to_series()
-    revised = events.filter(had)
-    if "id" in events.columns:
-        # As they are, they would be taken for duplicates of the events that have just been removed.
-        hashes = hash_rows(revised.select(pl.col("id").fill_null("")), ["id"])
-        own = pl.Series(hashes ^ np.uint64(plan.record.number)).cast(pl.String)
-        revised = revised.with_columns(id=pl.when(pl.col("id").is_not_null()).then(own))
-    return events.filter(~had), revised
 
 
 def _payload(events: pl.DataFrame) -> bytes:

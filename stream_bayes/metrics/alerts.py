@@ -9,6 +9,18 @@ import msgspec
 from stream_bayes.models.changes import RateChange
 
 
+class Look(msgspec.Struct, frozen=True):
+    """What the latest change rested on, and what earlier ones have taught of late events."""
+
+    until: float
+    exposure: float
+    """From the change up to `until`."""
+    lag: float = 0
+    """How long it took late events to disprove a change."""
+    shift: float = 0
+    """The log ratio of that change."""
+
+
 class Standing(msgspec.Struct, frozen=True):
     """A campaign's verdicts by one metric. Each is a verdict and its winner, if it has one."""
 
@@ -24,6 +36,7 @@ class Standing(msgspec.Struct, frozen=True):
 class Notes(msgspec.Struct, omit_defaults=True):
     changes: dict[str, list[RateChange]] = {}
     """By the quantity that changed, which outlives a metric's name, window and prior."""
+    looks: dict[str, Look] = {}
     verdicts: dict[str, Standing] = {}
     split_broken: bool = False
     rules: list[str] = []

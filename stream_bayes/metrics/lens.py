@@ -28,9 +28,16 @@ class Lens:
         until = np.inf if self.live else self.now
         # Either way, a window of a week holds seven reports that are a day apart.
         inside = first > self.since if self.live else (first >= self.since) & (first < until)
-        overlap = np.maximum(np.minimum(last, until) - np.maximum(first, self.since), 0)
-        share: Floats = np.where(last > first, ratio(overlap, last - first), inside)
-        return floats(share * self._decay(centre)) if self.half_life else share
+        start, end = np.maximum(first, self.since), np.minimum(last, until)
+        share: Floats = np.where(
+            last > first, ratio(np.maximum(end - start, 0), last - first), inside
+        )
+        if not self.half_life:
+            return share
+        end = np.minimum(end, self.now)
+        tilt = (ratio(centre - first, last - first, 0.5) - 0.5) * (last <= until)
+        mean = mean_decay((end - start) * (np.log(2) / self.half_life), tilt)
+        return floats(share * self._decay(end) * np.where(end > start, mean, 1))
 
     def seconds(self, start: Floats, end: Floats) -> Floats:
         """The weight of the time between."""
@@ -49,3 +56,13 @@ class Lens:
     @property
     def _times(self) -> tuple[_Times, _Times]:
         return self.now, self.since
+
+
+def mean_decay(length: Floats, tilt: Floats) -> Floats:
+    """The mean of exp(-age), over ages from 0 to `length` whose density is a straight line.
+
+    `tilt` is how much younger than the middle they are on average, as a share of the length.
+    """
+    length = np.maximum(length, 1e-5)
+    even = -np.expm1(-length) / length
+    return floats(even + 12 * np.clip(tilt, -1 / 6, 1 / 6) * ((1 - even) / length - even / 2))

@@ -166,6 +166,12 @@ class Metric(Settings, ABC):
         return isinstance(self.prior, Learned)
 
     @property
+    def prior_is_improper(self) -> bool:
+        return isinstance(self.prior, FamilyPrior) and bool(
+            np.isnan(self.prior.built.quantile(0.5)).all()
+        )
+
+    @property
     def uses_grid(self) -> bool:
         return bool(self.grid) or not isinstance(self.prior, FamilyPrior | Learned)
 

@@ -74,6 +74,12 @@ def figures(
         for start in range(0, count, step)
     ]
     numbers, raised = (_joined(each) for each in zip(*parts, strict=True))
+    if metric.half_life and "n" in own and metric.prior_is_improper:
+        # There is no prior to go back to, and a sliver of one value gives nonsense.
+        faded = own["n"] < 0.5
+        numbers = {
+            k: v if k == "ci_level" else np.where(faded, np.nan, v) for k, v in numbers.items()
+        }
     numbers |= own | {"updated_at": np.broadcast_to(np.round(sums.lens.now, 6), len(sums))[covered]}
     numbers["last_event_at"] = last_event[covered]
     if metric.forgets:

@@ -1,15 +1,17 @@
 """Looking through campaigns' hours and days for changes in their rates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
 from msgspec.structs import replace
 
+from stream_bayes.evidence.amendments import Retract
 from stream_bayes.evidence.buckets import DAY, HOUR
-from stream_bayes.metrics.alerts import Alert, News, Notes
+from stream_bayes.metrics.alerts import Alert, Look, News, Notes
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.dispersion import settled_hour
+from stream_bayes.metrics.doubts import Record, disproved, is_weekly, may_be_lag
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.models.changes import RateChange, find_changes
 from stream_bayes.models.distribution import Mask
@@ -17,6 +19,7 @@ from stream_bayes.models.distribution import Mask
 _LOOKS_BACK = 60 * DAY
 _FEWEST_EVENTS = 10
 _MOST_REMEMBERED = 100
+_NO_LOOK = Look(0, 0)
 
 
 def watched(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
@@ -29,48 +32,97 @@ def watched(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
 
 
 def new_changes(
-    metrics: Mapping[str, Metric], arms: Arms, notes: Mapping[str, Notes]
+    metrics: Mapping[str, Metric],
+    arms: Arms,
+    notes: Mapping[str, Notes],
+    retractions: Sequence[Retract],
 ) -> list[News]:
     news: dict[str, News] = {}
     for name, metric in metrics.items():
-        for campaign, change in _changes(metric, arms, notes):
+        key = metric.quantity
+        for campaign, known, look, change in _reviews(metric, arms, notes, retractions):
             _, held, alerts = news.get(campaign) or News(campaign, notes.get(campaign, Notes()), [])
-            known = [*held.changes.get(metric.quantity, ()), change][-_MOST_REMEMBERED:]
-            held = replace(held, changes=held.changes | {metric.quantity: known})
-            alert = _alert(name, campaign, change, arms.now)
-            news[campaign] = News(campaign, held, [*alerts, alert])
+            held = replace(
+                held, changes=held.changes | {key: known}, looks=held.looks | {key: look}
+            )
+            raised = [_alert(name, campaign, change, arms.now)] if change else []
+            news[campaign] = News(campaign, held, [*alerts, *raised])
     return list(news.values())
 
 
-def _changes(
-    metric: Metric, arms: Arms, notes: Mapping[str, Notes]
-) -> Iterator[tuple[str, RateChange]]:
-    until, whole = settled_hour(metric, arms.now), metric.sampled(arms)
+def _reviews(
+    metric: Metric, arms: Arms, notes: Mapping[str, Notes], retractions: Sequence[Retract]
+) -> Iterator[tuple[str, list[RateChange], Look, RateChange | None]]:
+    """Each campaign whose changes are not what they were, with any that is new."""
+    until, whole, key = settled_hour(metric, arms.now), metric.sampled(arms), metric.quantity
     chosen: Mask = arms.is_whole & metric.covers(arms) & (whole.total >= _FEWEST_EVENTS)
     chosen &= arms.earliest("first", metric.events) < until - HOUR
     chosen &= arms.latest(metric.events) > until - _LOOKS_BACK
     if not chosen.any():
         return
+    names = [arms.campaigns[arm] for arm in np.flatnonzero(chosen).tolist()]
+    starts, ends, events, exposure = _periods(metric, arms, chosen, names, retractions)
+    # Of a rate near 1 it is the failures that tell, and that are few enough to be a count.
+    flipped = (metric.is_chance & (whole.total > whole.size / 2))[chosen]
+    counted = np.where(flipped[:, None], np.maximum(exposure - events, 0), events)
+    held = [notes.get(name) for name in names]
+    known = [list(each.changes.get(key, ())) if each else [] for each in held]
+    looks = [each.looks.get(key, _NO_LOOK) if each else _NO_LOOK for each in held]
+    for row, changes in enumerate(known):
+        record = Record(starts, ends, events[row], exposure[row])
+        if changes and looks[row].until and (taught := disproved(changes[-1], looks[row], record)):
+            looks[row] = taught
+            changes.pop()
+            yield names[row], changes, taught, None
+    as_counted = [
+        [_flipped(each, flip) for each in own] for own, flip in zip(known, flipped, strict=True)
+    ]
+    found = find_changes(
+        starts, ends, counted, exposure, as_counted, follows_traffic=metric.on_the_clock
+    )
+    for row, change in (
+        (row, _flipped(each, flipped[row])) for row, each in enumerate(found) if each
+    ):
+        record = Record(starts, ends, events[row], exposure[row])
+        if not (may_be_lag(change, looks[row], record) or is_weekly(change, record)):
+            look = replace(
+                looks[row], until=float(ends[-1]), exposure=record.between(change.at, until)[1]
+            )
+            yield names[row], [*known[row], change][-_MOST_REMEMBERED:], look, change
+
+
+def _periods(
+    metric: Metric, arms: Arms, chosen: Mask, names: list[str], retractions: Sequence[Retract]
+) -> Record:
+    """With a row of counts for each chosen campaign."""
+    until = settled_hour(metric, arms.now)
     since = (until - _LOOKS_BACK) // DAY * DAY
     found = arms.timeline.periods(HOUR, chosen, since=since, silent_too=metric.on_the_clock)
     parts, columns = metric.sampled(found.sums), (found.starts >= since) & (found.ends <= until)
-    counts = np.zeros((2, int(chosen.sum()), len(columns)))
+    counts = np.zeros((2, len(names), len(columns)))
     counts[:, np.cumsum(chosen)[found.arms] - 1, found.periods] = parts.total, parts.size
-    events, exposure = counts[:, :, columns]
-    # Of a rate near 1 it is the failures that tell, and that are few enough to be a count.
-    flipped = (metric.is_chance & (whole.total > whole.size / 2))[chosen]
-    events[flipped] = np.maximum(exposure - events, 0)[flipped]
-    names = [arms.campaigns[arm] for arm in np.flatnonzero(chosen).tolist()]
-    known = [
-        notes[name].changes.get(metric.quantity, []) if name in notes else [] for name in names
-    ]
-    edges = found.starts[columns], found.ends[columns]
-    changes = find_changes(*edges, events, exposure, known, follows_traffic=metric.on_the_clock)
-    for name, change, flip in zip(names, changes, flipped.tolist(), strict=True):
-        if change and flip:
-            change = change._replace(before=1 - change.before, after=1 - change.after)
-        if change:
-            yield name, change
+    if metric.on_the_clock:
+        # Silence is no evidence where events were retracted, or a daily report is yet to come.
+        last = arms.latest(metric.events)[chosen][:, None]
+        reported = last % DAY == 0
+        counts[:, reported & (found.starts >= last + DAY)] = 0
+        # Its first hour has a whole day's events.
+        hourly = found.ends - found.starts == HOUR
+        counts[1] *= np.where(
+            reported & hourly, 24 * np.isin(found.starts, np.floor(found.starts / DAY) * DAY), 1
+        )
+        for each in retractions:
+            start, end = (
+                -np.inf if each.start is None else each.start,
+                np.inf if each.end is None else each.end,
+            )
+            theirs = np.isin(names, names if each.campaigns is None else each.campaigns)
+            counts[:, np.outer(theirs, (found.ends > start) & (found.starts < end))] = 0
+    return Record(found.starts[columns], found.ends[columns], *counts[:, :, columns])
+
+
+def _flipped(change: RateChange, flip: bool) -> RateChange:
+    return change._replace(before=1 - change.before, after=1 - change.after) if flip else change
 
 
 def _alert(metric: str, campaign: str, change: RateChange, now: float) -> Alert:

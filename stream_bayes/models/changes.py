@@ -76,9 +76,44 @@ def find_changes(
     """
     starts, ends = floats(starts), floats(ends)
     counts = _Counts(np.atleast_2d(floats(events)), np.atleast_2d(floats(exposure)))
-    found: list[RateChange | None] = [None] * len(counts.events)
     if len(starts) < 2:
-        return found
+        return [None] * len(counts.events)
+    found = _found(starts, ends, counts, known, follows_traffic)
+    # The first hours of a change may be mixed, and are left out. If it lasted no longer than
+    # them, only they can show that the rate has gone back.
+    rows = [
+        row
+        for row, own in enumerate(known)
+        if own and not found[row] and _is_gross(own[-1], ends[-1])
+    ]
+    if rows:
+        whole = [
+            [*known[row][:-1], known[row][-1]._replace(settled=known[row][-1].at)] for row in rows
+        ]
+        again = _found(
+            starts, ends, _Counts(*(each[rows] for each in counts)), whole, follows_traffic
+        )
+        for row, change in zip(rows, again, strict=True):
+            last = known[row][-1]
+            if change and (change.after > change.before) != (last.after > last.before):
+                found[row] = change
+    return found
+
+
+def _is_gross(change: RateChange, now: float) -> bool:
+    """Recent, and as large as an outage or a bot makes."""
+    least, most = sorted((change.before, change.after))
+    return change.at > now - DAY and most > 4 * least
+
+
+def _found(
+    starts: Floats,
+    ends: Floats,
+    counts: _Counts,
+    known: Sequence[Sequence[RateChange]],
+    follows_traffic: bool,
+) -> list[RateChange | None]:
+    found: list[RateChange | None] = [None] * len(counts.events)
     regimes = _regimes(starts, ends, counts, known)
     with np.errstate(all="ignore"):
         days, labels = _days(starts, ends, counts, regimes)

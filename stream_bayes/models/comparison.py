@@ -63,7 +63,8 @@ def _integrals(
 ) -> tuple[Floats, Floats, Floats]:
     """P(best), the expected loss of the arm with the best mean, and P(better than the control)."""
     count, arms = means.shape
-    edges = _edges(table.edges(), arms)
+    # The best of many is more sharply placed than any one of them.
+    edges = _edges(table.edges(8 if arms <= _FEW_ARMS else 15 if arms <= 30 else 30), arms)
     half = np.diff(edges, axis=0) / 2
     t, widths = (
         (edges[:-1] + half * (1 + _ROOTS)).reshape(-1, count),

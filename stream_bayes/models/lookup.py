@@ -12,7 +12,7 @@ from stream_bayes.models.smooth import Smooth
 
 Columns = NDArray[np.intp]
 
-_CELLS, _PANELS, _STRIDE = 120, 8, 3
+_CELLS, _STRIDE = 120, 3
 _PROBES = floats([1.2, 1.5, 1.9, 2.3, 2.7, 3.2, 3.8, 4.5, 5.3, 6.3, 8, 10, 13, 17, 24])[:, None]
 # What lies beyond is under 1e-8 of the probability.
 _DEPTH = 19
@@ -37,9 +37,9 @@ class Lookup:
         self._area = below[-1] * self._step * self._scale
         self._below, self._heights = below / below[-1], heights / below[-1]
 
-    def edges(self) -> Floats:
+    def edges(self, panels: int) -> Floats:
         """Coordinates between which a few Gauss-Legendre points are enough."""
-        return self._centre + self._scale * self._sinh[:: _CELLS // _PANELS]
+        return self._centre + self._scale * self._sinh[:: _CELLS // panels]
 
     def nodes(self) -> tuple[Floats, Floats]:
         """Values and weights that give the mean of any function that is no sharper than this."""

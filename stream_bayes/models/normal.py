@@ -99,7 +99,11 @@ class NormalInverseGamma(Family):
         return self._spread * np.sqrt(ratio(self._df, self._df - 2))
 
     def quantile(self, probability: ArrayLike) -> Floats:
-        return floats(self.location + self._spread * stdtrit(self._df, floats(probability)))
+        standard = stdtrit(self._df, floats(probability))
+        # With almost no degrees of freedom, SciPy stops at about 1e154.
+        return floats(
+            self.location + self._spread * np.where(np.abs(standard) < 1e150, standard, np.nan)
+        )
 
     def hdi(self, level: float) -> tuple[Floats, Floats]:
         return self.interval(level)

@@ -67,6 +67,8 @@ class Revenue(Likelihood):
         effective = np.where(self.refunds, np.maximum(self.n, 1), effective)
         self._variance = self.sum_squares * (1 + ratio(_ALLOWANCE, effective))
         self._per_value = ratio(np.abs(self.total), self._variance)
+        # With no data at all, as in a window that has emptied, the prior stands.
+        self._per_value = np.where((self.trials == 0) & (self.n == 0), 0, self._per_value)
         self._counts = Poisson(np.abs(self.total) * self._per_value, self.trials * self._per_value)
         self._normal = KnownSigma(ratio(self.trials**2, self._variance), self._mean, sigma=1)
 

@@ -11,7 +11,7 @@ from redis import Redis
 
 from stream_bayes.events.entries import Entries
 from stream_bayes.evidence import tallies
-from stream_bayes.evidence.coverage import Coverage
+from stream_bayes.evidence.coverage import Coverage, Replacing
 from stream_bayes.evidence.records import Record
 from stream_bayes.metrics.alerts import Notes
 from stream_bayes.store.keys import Keys
@@ -21,7 +21,7 @@ BACKLOG_BYTES = 64 << 20
 _BACKLOG_POLL = 0.05
 
 Fields = Mapping[str, bytes]
-"""An entry: `data`, perhaps marked `revised`; or a record for the log, perhaps with `notes`."""
+"""An entry: `data`, perhaps marked `replacing`; or a record for the log, perhaps with `notes`."""
 
 
 class Import(msgspec.Struct, frozen=True):
@@ -108,7 +108,7 @@ class Imports:
 class Load(NamedTuple):
     """What the worker is to do with some entries of the stream, other than count them as usual."""
 
-    revised: bool = False
+    replacing: Replacing | None = None
     record: Record | None = None
     notes: dict[str, Notes] = {}
 
@@ -123,7 +123,9 @@ def loads(entries: Entries) -> Iterator[tuple[Entries, Load]]:
         fields = {name.decode(errors="replace"): value for name, value in pairs(items).items()}
         try:
             notes = msgspec.json.decode(fields.get("notes", b"{}"), type=dict[str, Notes])
-            load = Load("revised" in fields, checked(fields) if "at" in fields else None, notes)
+            number_of = fields.get("replacing")
+            replacing = Replacing(int(number_of), "values_known" in fields) if number_of else None
+            load = Load(replacing, checked(fields) if "at" in fields else None, notes)
         except ValueError:
             # It is then rejected like any message that cannot be read.
             load = Load()

@@ -11,6 +11,7 @@ from redis import Redis
 
 from stream_bayes.config import Config
 from stream_bayes.decisions.report import survey
+from stream_bayes.errors import InputError
 from stream_bayes.evidence.amendments import Retract
 from stream_bayes.evidence.retraction import counts_of, retracted
 from stream_bayes.evidence.totals import Totals
@@ -83,8 +84,16 @@ class PastReader:
         metrics = config.metrics
         with Link(self._redis) as link:
             self._stored.refresh(link)
-            frames = self._stored.of_campaigns(link, retract.campaigns)
+            absent = set(retract.campaigns or ())
+
+            def noted(frame: pl.DataFrame) -> pl.DataFrame:
+                absent.difference_update(frame["campaign"].unique() if absent else ())
+                return frame
+
+            frames = map(noted, self._stored.of_campaigns(link, retract.campaigns))
             lost = retracted(retract, frames, worker_time(link, self._keys) or time.time())
+            if absent:
+                raise InputError(f'there is no campaign "{min(absent)}".')
             if lost is None:
                 return Effect({}, [], [])
             losses = lost.group_by("campaign").agg(pl.col("count").sum())

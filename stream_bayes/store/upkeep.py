@@ -1,11 +1,14 @@
 """The record of each retraction and archive, which is kept for ever."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.link import Link
+
+if TYPE_CHECKING:
+    from stream_bayes.evidence.amendments import Retract
 
 Stage = Literal["waiting", "done", "refused", "undone"]
 
@@ -23,6 +26,12 @@ class Retraction(msgspec.Struct, frozen=True, tag="retraction"):
     """Why it was refused."""
     counts: dict[str, float] = {}
     """How many of each event it took out."""
+
+    @property
+    def amendment(self) -> "Retract":
+        from stream_bayes.evidence.amendments import Retract  # It brings in Polars.
+
+        return Retract(self.campaigns, self.id, self.start, self.end)
 
 
 class Archiving(msgspec.Struct, frozen=True, tag="archive"):
@@ -45,8 +54,10 @@ def read_task(link: Link, keys: Keys, id: str) -> Task | None:
     return stored and _task(stored)
 
 
-def read_tasks(link: Link, keys: Keys) -> list[Task]:
-    return sorted(map(_task, link.call("HVALS", keys.upkeep)), key=lambda task: task.at)
+def read_retractions(link: Link, keys: Keys, stage: Stage | None = None) -> list[Retraction]:
+    """Oldest first."""
+    tasks = sorted(map(_task, link.call("HVALS", keys.upkeep)), key=lambda task: task.at)
+    return [each for each in tasks if isinstance(each, Retraction) and stage in (None, each.stage)]
 
 
 def _task(stored: bytes) -> Task:
