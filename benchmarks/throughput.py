@@ -41,6 +41,12 @@ CASES = {
     "experiments": Case(
         "plain, 5,000 experiments", 1_000_000, workloads.plain, 2, experiments=True
     ),
+    "views-long": Case(
+        "plain, window and decay too", 4_000_000, workloads.plain, 2, metrics=workloads.VIEWS
+    ),
+    "experiments-long": Case(
+        "plain, 5,000 experiments", 4_000_000, workloads.plain, 2, experiments=True
+    ),
     "bad": Case("nothing but bad messages", 500_000, workloads.plain, 0.25, bad=True),
 }
 BASELINE_ENTRIES = 1_000_000
