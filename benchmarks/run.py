@@ -9,9 +9,10 @@ import history
 import live
 import mathematics
 import throughput
+import web
 from redis import Redis
 
-from stream_bayes.store.throwaway import find_server, throwaway_server
+from stream_bayes.store.local import find_server, throwaway_server
 
 LIVE = {"latency": live.latency, "idle": live.idle}
 SERVERLESS = {
@@ -19,7 +20,7 @@ SERVERLESS = {
     "maths": mathematics.measure,
     "compare": decisions.comparisons,
 }
-SIZED = {"history": history.measure, "acting": decisions.acting}
+SIZED = {"history": history.measure, "acting": decisions.acting, "web": web.measure}
 
 
 def main() -> None:

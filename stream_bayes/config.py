@@ -25,7 +25,7 @@ from stream_bayes.settings import Duration, EventName, Namespace, Number, Settin
 _SHORTEST_LEASE = 0.1
 _OWN_KEYS = (
     "alerts|config|control|coverage|imported|imports|index|lease|log|notes|posterior|rank|rejected"
-    "|seen|shard|state|status|upkeep"
+    "|seen|shard|source|standbys|state|status|upkeep"
 )
 
 
@@ -59,6 +59,7 @@ _Name = Annotated[str, AfterValidator(_not_empty)]
 class WorkerSettings(Settings):
     lease: Annotated[Duration, AfterValidator(_lease)] = 3.0
     remember_ids: Duration = 48 * 3600.0
+    hold_alerts: Duration = 2.0
     keep_rejected: Duration = 14 * 86_400.0
 
 

@@ -9,10 +9,10 @@ import pytest
 from fakeredis import FakeRedis, FakeServer
 from hypothesis import HealthCheck, Phase, settings
 from redis import Redis
-from support import EFFORT
+from support import EFFORT, served
 
 from stream_bayes.cli import main
-from stream_bayes.store.throwaway import find_server, throwaway_server
+from stream_bayes.store.local import find_server, throwaway_server
 
 settings.register_profile(
     "seeded",
@@ -65,6 +65,13 @@ def redis(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture
+def site(redis):
+    """The API over fakeredis or a real server."""
+    with served(redis) as http:
+        yield http
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = os.environ.get("STREAM_BAYES_PUBLIC_DATA")
@@ -73,7 +80,7 @@ def public_data():
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
-    for name in ("REDIS", "CONFIG", "NAMESPACE"):
+    for name in ("REDIS", "CONFIG", "NAMESPACE", "READ_TOKEN", "WRITE_TOKEN", "WEBHOOK"):
         monkeypatch.delenv(f"STREAM_BAYES_{name}", raising=False)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import time
 import tomllib
 from contextlib import contextmanager
@@ -16,6 +17,13 @@ from stream_bayes import Client, Config, Worker
 ROOT = Path(__file__).parent.parent
 EFFORT = int(os.environ.get("STREAM_BAYES_TEST_EFFORT", 1))
 HOUR, DAY = 3600, 86_400
+HOSTILE = [
+    "<script>window.hit=1</script>",
+    "<img src=x onerror=hit=1>",
+    "a/b?c#d&e",
+    "=1+1",
+    "50% é+",
+]
 LEDGER = ("received", "applied", "duplicates", "filtered", "rejected", "lost", "backlog")
 FORMS = ("flat", "object", "array", "lines", "arrow")
 _TEXT_FIELDS = ("model", "flags", "variants", "control", "verdict", "winner", "reason")
@@ -136,6 +144,32 @@ def running(redis, config=None, **options):
         while thread.is_alive():
             worker.stop()
             thread.join(0.05)
+
+
+@contextmanager
+def served(redis, **access):
+    """An HTTP client for a server of our own."""
+    import httpx
+
+    from stream_bayes.web.access import Access
+    from stream_bayes.web.app import listen, serving
+
+    rules = Access(**access)
+    with (
+        serving(Client(redis), listen("127.0.0.1", 0, rules), rules) as address,
+        httpx.Client(base_url=address, trust_env=False, timeout=30) as http,
+    ):
+        yield http
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def arm(variant, clicks, shown, campaign="c", **others):
+    counts = (("impression", shown), ("click", clicks))
+    return [event(campaign, name, variant=variant, count=n, **others) for name, n in counts]
 
 
 class Clock:

@@ -11,16 +11,11 @@ from threading import Thread
 
 import pytest
 from fakeredis import FakeRedis, FakeServer
-from support import ROOT, count, event, metric, toml, wait_for
+from support import ROOT, arm, count, metric, toml, wait_for
 
 from stream_bayes import Client, ConfigError, InputError, Worker
 from stream_bayes.client import choosing
 from stream_bayes.client.forwarding import Forwarder
-
-
-def arm(variant, clicks, shown, campaign="c"):
-    counts = (("impression", shown), ("click", clicks))
-    return [event(campaign, name, variant=variant, count=n) for name, n in counts]
 
 
 def shares(client, variants, users=False):
@@ -55,7 +50,7 @@ def test_a_user_keeps_an_arm_in_any_process_and_moves_only_toward_a_rising_one(f
 
 def test_a_configured_split_is_followed_and_a_wrong_metric_is_named(fake):
     count(fake, arm("A", 0, 900) + arm("B", 50, 100), toml("campaigns.c.split = { A = 9, B = 1 }"))
-    assert shares(Client(fake), ["A", "B"]) == pytest.approx([0.9, 0.1], abs=0.02)
+    assert shares(Client(fake), ["A", "B", "C"]) == pytest.approx([0.9, 0.1, 0], abs=0.02)
     with pytest.raises(InputError, match='mean "ctr"'):
         Client(fake).choose("c", ["A"], metric="ctrr")
 

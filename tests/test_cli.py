@@ -10,7 +10,7 @@ from redis import Redis
 from support import ROOT, add, event, rate, wait_for
 
 from stream_bayes import Client
-from stream_bayes.store.throwaway import throwaway_server
+from stream_bayes.store.local import throwaway_server
 
 PROGRAM = [sys.executable, "-m", "stream_bayes"]
 

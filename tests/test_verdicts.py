@@ -1,23 +1,32 @@
 """Verdicts, their reasons and their alerts, through the worker."""
 
 import json
+import time
 
 import numpy as np
 import pytest
-from support import DAY, HOUR, Clock, add, count, event, metric, read_hash, running, toml, wait_for
+from support import (
+    DAY,
+    HOUR,
+    Clock,
+    add,
+    arm,
+    count,
+    event,
+    metric,
+    read_hash,
+    running,
+    toml,
+    wait_for,
+)
 
 from stream_bayes import Client, ConfigError, InputError, Worker
-from stream_bayes.engine import announcer
 
 NOW = 1_800_000_000 // DAY * DAY
 
 
-def arm(variant, clicks, shown, campaign="c", **others):
-    counts = (("impression", shown), ("click", clicks))
-    return [event(campaign, name, variant=variant, count=n, **others) for name, n in counts]
-
-
 CLEAR = arm("A", 2000, 100_000) + arm("B", 2500, 100_000)
+QUICK = toml('worker.hold_alerts = "50ms"')
 
 
 def verdict(redis, name="ctr"):
@@ -57,23 +66,20 @@ def test_a_winner_stands_on_evidence_that_would_not_have_crowned_it(fake):
     assert (verdict(fake), read_hash(fake, "ctr:d")["verdict"]) == (("winner", "B"), "collecting")
 
 
-def test_counts_that_arrive_one_by_one_leave_no_alert_or_record(fake, monkeypatch):
-    monkeypatch.setattr(announcer, "HOLD_SECONDS", 3600)
+def test_counts_that_arrive_one_by_one_leave_no_alert_or_record(fake):
     *first, last = arm("A", 2000, 100_000) + arm("B", 2000, 100_000)
     add(fake, first)
-    with running(fake):
+    with running(fake, toml('worker.hold_alerts = "1h"')):
         wait_for(lambda: read_hash(fake, "ctr:c").get("winner"))
         add(fake, [last])
         wait_for(lambda: verdict(fake) == ("collecting", None))
-        monkeypatch.setattr(announcer, "HOLD_SECONDS", 0)
     Worker(fake).drain()
     assert (Client(fake).alerts(), "first_verdict" in read_hash(fake, "ctr:c")) == ([], False)
 
 
-def test_a_running_worker_announces_a_verdict_that_holds(redis, monkeypatch):
-    monkeypatch.setattr(announcer, "HOLD_SECONDS", 0.1)
+def test_a_running_worker_announces_a_verdict_that_holds(redis):
     add(redis, CLEAR)
-    with running(redis):
+    with running(redis, QUICK):
         assert wait_for(lambda: read_hash(redis, "ctr:c").get("first_winner")) == "B"
     assert len(Client(redis).alerts()) == 1
 
@@ -100,7 +106,14 @@ def test_a_running_worker_announces_a_verdict_that_holds(redis, monkeypatch):
         ),
         ("campaigns.c.split = { A = 1, B = 1, C = 1 }", CLEAR, ("withheld", None), '"C" has 0.0%'),
         ("", arm("A", 200, 10_000) + arm("B", 5000, 100_000), ("winner", "B"), "beats"),
-        ("", CLEAR + arm("C", 0, 1), ("collecting", None), "No variant"),
+        ("", CLEAR + arm("C", 0, 1), ("collecting", None), '"C" has too little'),
+        ("campaigns.c.split = { a = 1, b = 1 }", CLEAR, ("withheld", None), "none of those"),
+        (
+            "campaigns.c.split = { A = 2, B = 1 }",
+            [*CLEAR, event("c", "impression", variant="A", user=1)],
+            ("withheld", None),
+            "split",
+        ),
         ("", CLEAR + arm("C", 2490, 100_000), ("collecting", None), "No variant"),
         ("", CLEAR + arm("C", 100, 10_000), ("winner", "B"), "every other"),
         ("", arm("A", 1, 10), ("collecting", None), "Only one"),
@@ -163,7 +176,6 @@ def test_a_real_winner_is_found_though_its_share_has_fallen(fake):
         {"model": "gamma-poisson", "events": "sale", "per": "1h"},
         {"model": "gamma-exponential", "values": "sale", "better": "lower"},
         {"model": "normal", "values": "sale", "sigma": 20},
-        {"model": "inverse-gamma", "values": "sale", "mean": 0},
         {"model": "normal-inverse-gamma", "values": "sale"},
         {"model": "revenue", "values": "sale"},
         {"model": "revenue", "values": "sale", "prior": {"distribution": "lognorm", "s": 2}},
@@ -198,11 +210,11 @@ def test_refunds_in_one_arm_and_no_sales_in_another_break_nothing(fake):
     ]
     count(
         fake,
-        sales + [event("c", "impression", variant=v, count=50) for v in "ABC"],
+        sales + [event("c", "impression", variant=v, count=50 * (v < "C")) for v in "ABC"],
         metric(model="revenue", values="sale"),
     )
     found = Client(fake).compare("c", "m")
-    assert '"C" has too little' in found.reason
+    assert "has too little" in found.reason
     assert (found["A"].p_best + found["B"].p_best, found["C"].weight) == pytest.approx((1, 1 / 3))
 
 
@@ -306,3 +318,65 @@ def test_a_reader_never_sees_arms_from_different_moments(real):
             add(real, events, "lines")
             for n in range(0, 300, 7):
                 assert len({each.trials for each in Client(real).compare(f"c{n}", "ctr").arms}) == 1
+
+
+def test_an_arm_that_sells_nothing_loses(fake):
+    sales = [event("c", "sale", variant="B", value=10 + n % 50) for n in range(2000)]
+    count(
+        fake,
+        sales + arm("A", 0, 100_000) + arm("B", 0, 100_000),
+        metric(model="revenue", values="sale"),
+        "lines",
+    )
+    found = Client(fake).compare("c", "m")
+    assert (found.winner, found["A"].weight) == ("B", 0.01)
+
+
+def measured(draw, campaigns=100):
+    random = np.random.default_rng(3)
+    return [
+        event(n, "x", variant=v, value=x)
+        for n in range(campaigns)
+        for v in "AB"
+        for x in draw(random, v).tolist()
+    ]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "gamma-exponential"},
+        {"model": "inverse-gamma", "mean": 3},
+        {"model": "normal", "sigma": 1},
+    ],
+)
+def test_values_that_vary_more_than_their_model_crown_nobody(fake, settings):
+    count(
+        fake,
+        measured(lambda random, _: random.lognormal(0, 1.5, 500)),
+        metric(values="x", **settings),
+        "arrow",
+    )
+    assert sum("winner" in each.fields for each in Client(fake).posteriors("m")) <= 5
+
+
+def test_normal_values_that_spread_less_win(fake):
+    config = metric(model="inverse-gamma", values="x", mean=5, better="lower")
+    count(
+        fake,
+        measured(lambda random, v: random.normal(5, 1 if v == "B" else 1.5, 500), 5),
+        config,
+        "arrow",
+    )
+    assert [each.winner for each in Client(fake).top("m")] == ["B"] * 5
+
+
+def test_arms_that_report_in_turn_raise_one_alert(fake):
+    config = toml('worker.hold_alerts = "1ms"\ncampaigns.c.split = { A = 1, B = 1 }')
+    with running(fake, config):
+        for _ in range(3):
+            for variant, expected in (("A", "withheld"), ("B", "collecting")):
+                add(fake, arm(variant, 100, 5000))
+                wait_for(lambda wanted=expected: read_hash(fake, "ctr:c").get("verdict") == wanted)
+                time.sleep(0.4)
+    assert [each.kind for each in Client(fake).alerts()] == ["split"]

@@ -18,6 +18,7 @@ from stream_bayes.cli import (
     rejected,
     retracting,
     sending,
+    serving,
     working,
 )
 from stream_bayes.cli.output import complain
@@ -33,6 +34,8 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(working.worker)
+app.command()(serving.serve)
+app.command()(serving.up)
 app.command()(sending.send)
 app.command()(reading.show)
 app.command()(deciding.top)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Url
+from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Port, Url
 
 
 def demo(
@@ -12,14 +12,15 @@ def demo(
         float | None,
         typer.Option(min=0, metavar="N", help="End after this long.  [default: at Ctrl-C]"),
     ] = None,
+    port: Port = 0,
     json: Json = False,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
 ) -> None:
-    """Watch simulated campaigns converge on their true rates.
+    """Watch simulated campaigns converge on their true rates, here and in the dashboard.
 
     The real worker runs on a throwaway server, so --redis and --config are not used.
     """
     from stream_bayes.cli.simulation import simulate
 
-    simulate(seconds, as_json=json)
+    simulate(seconds, port, as_json=json)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from stream_bayes.config import Config
 
 DEFAULT_URL = "redis://localhost:6379/0"
+DEFAULT_PORT = 8420
 
 Url = Annotated[
     str, typer.Option("--redis", envvar="STREAM_BAYES_REDIS", metavar="URL", help="The server.")
@@ -32,6 +33,9 @@ Namespace = Annotated[
         metavar="NAME",
         help="The prefix of the keys, if no configuration gives it.  [default: sb]",
     ),
+]
+Port = Annotated[
+    int, typer.Option(min=0, max=65_535, metavar="N", help="The dashboard's. 0 is any free one.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]

@@ -99,7 +99,7 @@ def _explained(output: Path) -> Iterator[None]:
 def _compared(one: "Posterior", priors: list[str], *, grid: bool) -> "dict[str, Belief]":
     from stream_bayes.models import Belief, GridSpec
 
-    beliefs = [one, *(questions.under_prior(one, text) for text in priors)]
+    beliefs = [one, *(one.with_prior(text) for text in priors)]
     if not grid:
         return {f"from {each.prior}" if priors else "posterior": each for each in beliefs}
     prior, data, spec = one.inputs

@@ -1,11 +1,9 @@
 """Printing posteriors: as tables, JSON or CSV."""
 
-import csv
-import json
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from stream_bayes import sheets
 from stream_bayes.cli.output import (
     complain,
     figure,
@@ -48,25 +46,13 @@ def print_posteriors(
 
 
 def print_csv(rows: list[Row]) -> None:
-    names = ["metric", "campaign", "variant"]
-    names += {name: None for row in rows for name in row if name not in names}
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(names)
-    writer.writerows([_cell(name, row.get(name, "")) for name in names] for row in rows)
+    print(sheets.as_csv(sheets.columns_of(rows), rows), end="")
 
 
 def mean_and_interval(posterior: "Posterior") -> tuple[str, str]:
     names = ("mean", "ci_low", "ci_high")
     mean, low, high = (figure(posterior.fields.get(name), spread=posterior.sd) for name in names)
     return mean, f"{low} to {high}".replace("- to -", "-")
-
-
-def _cell(name: str, value: object) -> object:
-    if isinstance(value, list | dict):
-        return ",".join(value) if name.endswith("flags") else json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run such text as a formula, quoted or not.
-    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if risky else value
 
 
 def _print_metric(rows: Sequence[Row], metric: "Metric") -> None:

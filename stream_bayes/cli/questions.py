@@ -1,6 +1,5 @@
 """The questions that `show` and `plot` can put to a posterior."""
 
-import tomllib
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,17 +21,6 @@ Priors = Annotated[
         "--prior", metavar="PRIOR", help='Also under this prior, such as "alpha = 2, beta = 198".'
     ),
 ]
-
-
-def under_prior(posterior: "Posterior", text: str) -> "Belief":
-    """The text is as in a configuration, where its braces or quotes may be left out."""
-    bare = text.strip().strip('"')
-    try:
-        table = bare if bare.startswith("{") else f"{{ {bare} }}"
-        prior = tomllib.loads(f"prior = {table}")["prior"] if "=" in bare else bare
-    except tomllib.TOMLDecodeError:
-        raise ConfigError(f'--prior is "{text}"; write it as in a configuration file.') from None
-    return posterior.with_prior(prior)
 
 
 def interval_of(
@@ -61,7 +49,7 @@ class Questions:
         try:
             rows = [own | self._answers(posterior, posterior)]
             for text in self.priors:
-                rows.append(self._under(under_prior(posterior, text), posterior))
+                rows.append(self._under(posterior.with_prior(text), posterior))
         except (ValueError, ConfigError) as error:
             problem = f"metric {posterior.metric}: {str(error).rstrip('.')}"
             raise InputError(f"{problem}{'.' * (problem[-1] != '?')} --metric picks one.") from None

@@ -17,7 +17,9 @@ from stream_bayes.cli.output import complain, print_json, table
 from stream_bayes.client import Client
 from stream_bayes.engine.worker import Worker
 from stream_bayes.metrics.posterior import Posterior
-from stream_bayes.store.throwaway import find_server, throwaway_server
+from stream_bayes.store.local import find_server, throwaway_server
+from stream_bayes.web.access import Access
+from stream_bayes.web.app import listen, serving
 
 # Each campaign's true click rate, and its impressions in a tick.
 _CAMPAIGNS = {
@@ -27,27 +29,37 @@ _CAMPAIGNS = {
     "brand-video": (0.008, 400),
     "new-banner": (0.027, 8),
 }
+# One is an experiment, whose variants have these multiples of its rate.
+_VARIANTS: dict[str, dict[str | None, float]] = {"newsletter": {"A": 0.92, "B": 1.08}}
 _TICK = 0.1
 _BAR_WIDTH, _BAR_TOP = 18, 0.07
 
 
-def simulate(seconds: float | None, *, as_json: bool) -> None:
+def simulate(seconds: float | None, port: int, *, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _server() as redis, ThreadPoolExecutor(1) as background:
+    with (
+        listen("127.0.0.1", port, Access()) as listener,
+        _server() as redis,
+        serving(Client(redis), listener, Access()) as address,
+        ThreadPoolExecutor(1) as background,
+    ):
+        complain(f"The dashboard is at {address}")
         client, worker = Client(redis), Worker(redis)
         running = background.submit(worker.run)
         with Live(console=Console(quiet=as_json), auto_refresh=False) as live:
             try:
                 with suppress(KeyboardInterrupt):
                     for _ in _traffic(client, seconds):
-                        live.update(_table(list(client.posteriors("ctr"))), refresh=True)
+                        live.update(
+                            _table(list(client.posteriors("ctr", variants=False))), refresh=True
+                        )
                         if running.done():
                             break
             finally:
                 worker.stop()
             running.result()
             worker.drain()
-            beliefs = list(client.posteriors("ctr"))
+            beliefs = list(client.posteriors("ctr", variants=False))
             live.update(_table(beliefs), refresh=True)
         if as_json:
             return print_json([each.as_dict() | {"true_rate": _truth(each)} for each in beliefs])
@@ -76,9 +88,14 @@ def _traffic(client: Client, seconds: float | None) -> Iterator[None]:
     while True:
         events = []
         for campaign, (rate, traffic) in _CAMPAIGNS.items():
-            shown = random.poisson(traffic)
-            counts = {"impression": shown, "click": random.binomial(shown, rate)}
-            events += [{"campaign": campaign, "event": k, "count": v} for k, v in counts.items()]
+            arms = _VARIANTS.get(campaign, {None: 1})
+            for variant, factor in arms.items():
+                shown, arm = (
+                    random.poisson(traffic / len(arms)),
+                    {"campaign": campaign, "variant": variant},
+                )
+                counts = {"impression": shown, "click": random.binomial(shown, rate * factor)}
+                events += [arm | {"event": name, "count": count} for name, count in counts.items()]
         client.send_many(events)
         time.sleep(_TICK)
         yield

@@ -45,7 +45,7 @@ class Lottery:
         if not user:
             return bisect(self.bounds, _uniform() * self.bounds[-1], hi=len(self.bounds) - 1)
         # Rendezvous hashing: when the weights change, few more users move than must.
-        name = user.encode()
+        name = user.encode(errors="surrogatepass")
         claims = [
             weight / -math.log(((xxh3_64_intdigest(name, seed) >> 12) + 0.5) / 2**52)
             for weight, seed in zip(self.weights, self.seeds, strict=True)

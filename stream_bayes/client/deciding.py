@@ -1,6 +1,6 @@
 """Comparing arms, and choosing among them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -68,7 +68,7 @@ class Deciding(Reading):
     def choose(
         self,
         campaign: Name,
-        variants: Sequence[Arm],
+        variants: Iterable[Arm],
         *,
         metric: str | None = None,
         user: Name | None = None,
@@ -78,10 +78,10 @@ class Deciding(Reading):
         A campaign with a configured split follows that. While Redis is away, so do the last
         weights that were fetched, or else even ones.
         """
-        if isinstance(variants, str) or not variants:
+        if isinstance(variants, str) or not (offered := list(variants)):
             raise InputError("variants must be a list of at least one name.")
-        key = as_name(campaign), metric, tuple(map(as_name, variants))
-        return variants[self._lotteries.get(key, self._weights).draw(as_name(user))]
+        key = as_name(campaign), metric, tuple(map(as_name, offered))
+        return offered[self._lotteries.get(key, self._weights).draw(as_name(user))]
 
     @cached_property
     def _lotteries(self) -> Lotteries:
@@ -96,7 +96,7 @@ class Deciding(Reading):
         if metric is not None:
             self.metric(metric)
         if campaign in config.campaigns and (split := config.campaigns[campaign].split):
-            return split
+            return dict.fromkeys(variants, 0.0) | split
         arms = [(campaign, variant) for variant in variants]
         found = self._read(metric or next(iter(config.metrics)), arms, at_once=True)
         return {

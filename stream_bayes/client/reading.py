@@ -17,6 +17,7 @@ from stream_bayes.store.alerts import notes_of
 from stream_bayes.store.configs import load_config
 from stream_bayes.store.keys import RANKINGS
 from stream_bayes.store.link import Link, pairs
+from stream_bayes.store.rankings import Ranking
 
 if TYPE_CHECKING:
     from stream_bayes.metrics.history import Period
@@ -75,7 +76,7 @@ class Reading(Base):
         return known.get(settings.quantity, []) if settings.unit == "event" else []
 
     def posteriors(
-        self, metric: str, campaigns: Iterable[Name] | None = None
+        self, metric: str, campaigns: Iterable[Name] | None = None, *, variants: bool = True
     ) -> Iterator[Posterior]:
         """These campaigns or all of them, each followed by its variants."""
         names = (
@@ -83,10 +84,16 @@ class Reading(Base):
         )
         while page := list(islice(names, _PAGE)):
             wholes = self._read(metric, [(name, "") for name in page])
-            arms = [(whole.campaign, variant) for whole in wholes for variant in whole.variants]
+            arms = [
+                (whole.campaign, variant)
+                for whole in wholes
+                for variant in whole.variants
+                if variants
+            ]
             place = {name: at for at, name in enumerate(page)}
             yield from sorted(
-                wholes + self._read(metric, arms), key=lambda each: place[each.campaign]
+                wholes + (self._read(metric, arms) if arms else []),
+                key=lambda each: place[each.campaign],
             )
 
     def campaigns(self, metric: str) -> list[str]:
@@ -115,13 +122,12 @@ class Reading(Base):
         """
         if by not in RANKINGS:
             raise InputError(f'by is "{by}". {suggest(by, RANKINGS)}')
-        if limit < 0 or offset < 0:
-            raise InputError("limit and offset cannot be negative.")
-        rising = self.metric(metric).better == "lower" and by == "mean"
-        page = self.keys.ranking(metric, by), offset, offset + limit - 1
+        if not (0 <= limit <= 100_000 and 0 <= offset <= 10**12):
+            raise InputError("limit must be from 0 to 100,000, and offset cannot be negative.")
+        settings = self.metric(metric)
         with Link(self.redis) as link:
-            names = link.call("ZRANGE", *page, *["REV"] * (rising == reverse)) if limit else []
-        return self._read(metric, [(name.decode(), "") for name in names])
+            names = Ranking(link, self.keys, metric, by, settings, reverse).page(offset, limit)
+        return self._read(metric, [(name, "") for name in names])
 
     def _learned_priors(self, config: Config) -> "Priors":
         learning = (name for name, metric in config.metrics.items() if metric.learns)

@@ -22,6 +22,12 @@ def compared(
     """`fields` has each arm's hash fields. One with no posterior yet takes no part."""
     arms = experiments.arms
     defined = ~arms.is_whole & (fields["ci_low"] < fields["ci_high"])
+    if stand_in := metric.stand_in(fields, arms.campaign_of):
+        standing = stand_in[0] & ~defined & ~arms.is_whole
+        fields = fields | {
+            name: np.where(standing, each, fields[name]) for name, each in stand_in[1].items()
+        }
+        defined |= standing
     found = {name: np.full(len(arms), np.nan) for name in (*Chances._fields, "weight")}
     signed = experiments.any_of(defined & metric.may_be_negative(fields))
     for group, normal in _groups(experiments, defined, signed, 8 if metric.uses_grid else 1):

@@ -43,7 +43,7 @@ class Pairs:
     totals: Floats
     sizes: Floats
     variances: Floats
-    """Each arm's for a unit of size, and no less than the whole campaign's."""
+    """For a unit of size, or of a rate's count. No arm's is below the whole campaign's."""
     enough: Floats
     tilts: Floats
     """How much later than its middle a period's trials came, as a share of its length."""
@@ -78,14 +78,14 @@ class Pairs:
         weight, drift = weights.sum(axis=1), joined(self.drift, strata)
         mean = ratio((weights * rate).sum(axis=1), weight, 0)
         scores = np.where(weights > 0, totals[0] - total * share - drift, 0)
+        first, second = self.variances[:, :, None]
+        slopes, variances = weights, weights * ((1 - share) * first + share * second)
         if self.metric.is_rate:
             # A lift is taken to be a factor, so it adds more where the rate is higher.
-            slopes = weights * rate
-            variances = slopes * (np.maximum(1 - mean, 0)[:, None] if self.metric.is_chance else 1)
-            scale = floats(1)
+            slopes, variances = slopes * rate, variances * rate
+            variances *= np.maximum(1 - mean, 0)[:, None] if self.metric.is_chance else 1
+            scale = 1 / self.variances.max(axis=0)
         else:
-            first, second = self.variances[:, :, None]
-            slopes, variances = weights, weights * ((1 - share) * first + share * second)
             sd = np.sqrt(self.variances.min(axis=0))
             scale = ratio(np.clip(np.abs(mean), sd / 30, sd), sd**2, 0)
         variances = variances + joined(self.drift**2, strata) * (weights > 0)

@@ -40,6 +40,8 @@ def under_delays(pair: Pairs, strata: Indices) -> Contrast:
     sizes[:, 1:] = [
         _delayed(pair.sizes[arm, 0], pair.tilts[arm, 0], starts, ends) for arm in (0, 1)
     ]
+    # Only the shares matter, and the periods keep their weight.
+    sizes *= ratio(pair.sizes.sum(axis=0), sizes.sum(axis=0), 0)
     found = replace(many, sizes=sizes).contrast(strata.repeat(1 + len(_MEANS), axis=0))
     best = found.misfit.argmin()
     slack = _AS_GOOD * max(found.misfit[best] / max(found.freedom[best], 1), 1)

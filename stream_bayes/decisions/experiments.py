@@ -56,6 +56,8 @@ class Experiments:
     def describe_split(self, campaign: int) -> str:
         split = self._config.campaigns[self.names[campaign]].split
         counts, total = self._split_counts(campaign), sum(split.values())
+        if not sum(counts):
+            return f"it names {', '.join(split)}, and none of those has had any"
         shares = zip(split.items(), counts, strict=True)
         worst = max(shares, key=lambda each: abs(each[1] / sum(counts) - each[0][1] / total))
         (name, share), count = worst
@@ -88,17 +90,26 @@ class Experiments:
             shares = floats([share for split in splits.values() for share in split.values()])
             groups = np.arange(len(splits)).repeat([len(split) for split in splits.values()])
             p[list(splits)], odds[list(splits)] = split_tests(counts, shares, groups)
+        for campaign, split in splits.items():
+            if not any(self.arms.variants[arm] in split for arm in self.arms_of(campaign)):
+                p[campaign], odds[campaign] = 0, np.inf
         return p, odds
 
     def _split_counts(self, campaign: int) -> list[float]:
-        counts, users = self._traffic
-        source = users if users[campaign] else counts
+        counts, users, _ = self._traffic
+        source = users if self._identified[campaign] else counts
         found = {self.arms.variants[arm]: float(source[arm]) for arm in self.arms_of(campaign)}
         return [found.get(name, 0) for name in self._config.campaigns[self.names[campaign]].split]
 
     @cached_property
-    def _traffic(self) -> tuple[Floats, Floats]:
-        """Each arm's count and users of the event by which its campaign is entered.
+    def _identified(self) -> Mask:
+        """A few users among anonymous traffic say nothing of its split."""
+        counts, users, with_user = self._traffic
+        return np.asarray((users > 0) & (2 * with_user >= counts))
+
+    @cached_property
+    def _traffic(self) -> Floats:
+        """Each arm's count, users and count with a user, of the event that enters its campaign.
 
         That is the commonest kind of trial. Anything later in a funnel differs if the arms do.
         """
@@ -107,7 +118,7 @@ class Experiments:
         named = np.array(
             [settings[n].traffic if n in settings else None for n in self.names], object
         )
-        counts, users = np.zeros((2, len(arms)))
+        found = np.zeros((3, len(arms)))
         best = np.zeros(len(self.names))
         for event in sorted(arms.tallies["event"].unique()):
             count, seen = arms.sum("count", [event]), arms.users([event])
@@ -118,6 +129,6 @@ class Experiments:
             claim = np.where(named == event, np.inf, (claim * arms.has([event]))[: len(best)])
             chosen = (claim > best)[arms.campaign_of]
             count = np.where((named == event)[arms.campaign_of], arms.sum("count", [event]), count)
-            counts, users = np.where(chosen, (count, seen), (counts, users))
+            found = np.where(chosen, (count, seen, arms.sum("user_count", [event])), found)
             best = np.maximum(best, claim)
-        return counts, users
+        return found

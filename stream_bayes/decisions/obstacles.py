@@ -65,13 +65,20 @@ def obstacles(
         metric.unit == "event" and experiments.any_of(_repeats(metric, experiments)),
         lambda _: f"Some users repeat, so events are not independent trials. {remedy} each once.",
     )
+    note(
+        "withheld",
+        experiments.any_of(np.broadcast_to(metric.is_unfit(arms), len(arms))),
+        lambda _: "The values are far from normal, and this model's test relies on that.",
+    )
     note("collecting", experiments.sizes < 2, lambda _: "Only one variant has had events.")
     note(
         "collecting",
         experiments.controls < 0,
         lambda at: f'The control, "{experiments.control_names[at]}", has had no events.',
     )
-    unknown = np.isnan(fields["p_best"])
+    sample = metric.sampled(arms)
+    enough = sample.enough[arms.campaign_of] / 2
+    unknown = np.isnan(fields["p_best"]) | (sample.size < enough) & np.isfinite(enough)
     note(
         "collecting",
         experiments.any_of(unknown),

@@ -43,13 +43,16 @@ def paired(metric: Metric, arms: Arms, sides: Indices) -> Iterator[Pairs]:
             with np.errstate(invalid="ignore"):
                 tilts = np.nan_to_num((ratio(times[0], times[1]) - starts) / (ends - starts) - 0.5)
             drift = _drift(totals, sizes, *times)
-        own = _floored(lifetime, some, arms.campaign_of[some[0]])
+        own = _floored(metric, lifetime, some, arms.campaign_of[some[0]])
         yield Pairs(metric, starts, ends, totals, sizes, *own, tilts, drift)
 
 
-def _floored(lifetime: Sample, sides: Indices, wholes: Indices) -> tuple[Floats, Floats]:
+def _floored(
+    metric: Metric, lifetime: Sample, sides: Indices, wholes: Indices
+) -> tuple[Floats, Floats]:
     """A small arm has seldom met the large values yet, so its own variance is too low."""
-    return np.fmax(lifetime.variance[sides], lifetime.variance[wholes]), lifetime.enough[wholes]
+    own = lifetime.excess * (np.ones(len(lifetime.size)) if metric.is_rate else lifetime.variance)
+    return np.fmax(own[sides], own[wholes]), lifetime.enough[wholes]
 
 
 def _times(metric: Metric, cells: Sums, lengths: Floats) -> list[Floats]:

@@ -9,14 +9,14 @@ import polars as pl
 from stream_bayes.engine.notebook import Notebook
 from stream_bayes.evidence.hashing import Hashes
 from stream_bayes.evidence.totals import keys_of
-from stream_bayes.metrics.alerts import News
+from stream_bayes.metrics.alerts import News, Notes
 
-HOLD_SECONDS, _LONGEST_HOLD = 2.0, 60.0
+_BUSY_HOLD, _REVERSAL_HOLD, _LOOK_SECONDS = 60.0, 600.0, 0.1
 
 
 class Announcer:
-    def __init__(self, notebook: Notebook) -> None:
-        self._notebook = notebook
+    def __init__(self, notebook: Notebook, hold: float) -> None:
+        self._notebook, self._hold = notebook, hold
         self._waiting: dict[str, tuple[float, News]] = {}
         self._due_at = 0.0
 
@@ -37,13 +37,22 @@ class Announcer:
         """
         now, ready = time.monotonic(), []
         if final or now >= self._due_at:
-            self._due_at = now + HOLD_SECONDS / 8
-            hold = 0 if final else HOLD_SECONDS if calm else _LONGEST_HOLD
-            ready = [name for name, (since, _) in self._waiting.items() if now - since >= hold]
+            self._due_at = now + _LOOK_SECONDS
+            ready = [
+                name
+                for name, (since, item) in self._waiting.items()
+                if final or now - since >= self._hold_for(item, calm)
+            ]
         if not ready:
             return np.empty(0, np.uint64)
         self._notebook.write([self._with_changes(self._waiting.pop(name)[1]) for name in ready])
         return keys_of(pl.DataFrame({"campaign": ready}))
+
+    def _hold_for(self, item: News, calm: bool) -> float:
+        """To take something back takes much longer, or it could be said again and again."""
+        judged = self._notebook.notes.get(item.campaign, Notes()).verdicts
+        reversal = all(each.kind == "verdict" and each.metric in judged for each in item.alerts)
+        return max(self._hold, _REVERSAL_HOLD if reversal else 0 if calm else _BUSY_HOLD)
 
     def _with_changes(self, item: News) -> News:
         """A change may have been noted while this waited."""

@@ -20,7 +20,7 @@ from stream_bayes.evidence.totals import Totals, keys_of
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.dispersion import Dispersion
 from stream_bayes.store.lease import Lease
-from stream_bayes.store.posteriors import Write, publish, withdraw
+from stream_bayes.store.posteriors import Write, notify, publish, withdraw
 
 _SLICE = 2000
 _SWEEP_SLICE = 500
@@ -50,7 +50,7 @@ class Publisher:
     ) -> None:
         metrics = config.metrics
         self._helper, self._notebook, self._config = helper, notebook, config
-        self._announcer = Announcer(notebook)
+        self._announcer = Announcer(notebook, config.worker.hold_alerts)
         self._lease, self._totals, self._metrics, self._clock = lease, totals, metrics, clock
         self._learner = Learner(helper, totals, metrics, clock)
         self._dispersion = Dispersion(totals, metrics)
@@ -163,7 +163,7 @@ class Publisher:
             )
         for name in self._retired if tidy else ():
             writes += withdraw(names, name, arms.campaigns, arms.variants)
-        return writes
+        return [*writes, notify(names, arms.campaigns[: arms.campaign_count])]
 
     def _withdraw_emptied(self, amended: pl.DataFrame) -> None:
         emptied = self._helper.compute(self._emptied, amended)
@@ -171,7 +171,7 @@ class Publisher:
         for name in (*self._metrics, *self._retired):
             for write in withdraw(self._lease.keys, name, campaigns, variants):
                 self._lease.begin_write(*write)
-        self._lease.confirm()
+        self._lease.write(*notify(self._lease.keys, campaigns[: variants.count("")]))
         self._notebook.drop(campaigns[: variants.count("")])
 
     def _emptied(self, amended: pl.DataFrame) -> pl.DataFrame:

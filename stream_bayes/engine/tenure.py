@@ -67,6 +67,7 @@ class Tenure:
         )
         self._settle = min(metric.settle for metric in config.metrics.values())
         self._importing_until = 0.0
+        self._seconds = {"counting_seconds": 0.0, "publishing_seconds": 0.0}
         self._commands: list[tuple[Entries, streams.Ends]] = []
         evidence = Evidence(self._totals, self._seen, notebook, self._remember)
         self._books = Bookkeeper(lease, helper, config, state.progress, evidence, clock)
@@ -98,11 +99,13 @@ class Tenure:
         self._ahead = self._read(0) if self._reader.behind else None
         if batch:
             self._forget(unread=[entries.first_id for entries in batch.values()])
+        started = time.monotonic()
         for stream, entries in batch.items():
             if stream == self._lease.keys.control:
                 self._commands.append((entries, streams.Ends.now(self._lease.link, self._config)))
             else:
                 self._books.count(stream, entries)
+        self._seconds["counting_seconds"] += time.monotonic() - started
         if self._lease.keys.imports in batch:
             self._importing_until = time.monotonic() + _IMPORT_PAUSE
         self._obey()
@@ -175,7 +178,8 @@ class Tenure:
             self._beat_if_due()
         if not self._publisher.overhauling:
             self._published = Published(self._lease.revision, self.progress)
-        rest = (time.monotonic() - started) * _BACKLOG_PUBLISH_REST
+        self._seconds["publishing_seconds"] += (took := time.monotonic() - started)
+        rest = took * _BACKLOG_PUBLISH_REST
         self._publish_at = time.monotonic() + max(rest, _BACKLOG_PUBLISH_SECONDS)
 
     def _patience(self) -> float:
@@ -213,6 +217,7 @@ class Tenure:
             "event_names": json.dumps(names, ensure_ascii=False),
             "ids": len(self._seen.sets["ids"]),
             "ids_since": self._seen.sets["ids"].oldest,
+            **{name: f"{seconds:.6f}" for name, seconds in self._seconds.items()},
         }
         heartbeat.beat(self._lease, status, self._published, self._cursors())
         self._beat_at, self._beat_for = time.monotonic(), (self.progress, self._published)

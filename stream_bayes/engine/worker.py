@@ -20,6 +20,7 @@ from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import Lease, Refused, read_state, release
 from stream_bayes.store.link import Link
 from stream_bayes.store.server import connect, explain
+from stream_bayes.store.status import stand_by
 from stream_bayes.store.streams import Ends, sources_by_stream
 
 log = logging.getLogger("stream_bayes")
@@ -115,6 +116,8 @@ class Worker:
                 if not announced:
                     log.info("standing by, as another worker holds the lease")
                 announced, self._failures = True, 0
+                if not drain:
+                    stand_by(link, self._keys, self._name)
                 self._pause(_DRAIN_POLL if drain else min(_STANDBY_POLL, lease.seconds / 4))
         return None
 

@@ -9,7 +9,7 @@ from stream_bayes.metrics.metric import Metric, Observed, Sample
 from stream_bayes.metrics.priors import GammaPrior
 from stream_bayes.metrics.sums import Sums
 from stream_bayes.models import Exponential, learn_gamma
-from stream_bayes.models.distribution import Floats
+from stream_bayes.models.distribution import Floats, ratio
 from stream_bayes.settings import EventNames
 
 
@@ -42,6 +42,10 @@ class GammaExponential(Metric):
 
     def sample(self, *statistics: Floats) -> Sample:
         return Sample.of_count(*statistics)
+
+    def sampled(self, arms: Sums) -> Sample:
+        n, mean, squares = arms.moments(self.values)
+        return super().sampled(arms)._replace(excess=np.fmax(ratio(squares, n * mean**2), 1))
 
     @property
     def quantity(self) -> str:

@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool, model_validator
 from stream_bayes.metrics.free_priors import AnyPrior, GridSettings, Learned
 from stream_bayes.metrics.lens import Lens
 from stream_bayes.metrics.priors import FamilyPrior, Level
-from stream_bayes.metrics.sums import Sums
+from stream_bayes.metrics.sums import Indices, Sums
 from stream_bayes.models.belief import Inputs
 from stream_bayes.models.distribution import Family, Floats, Mask, ratio
 from stream_bayes.models.likelihood import Likelihood
@@ -42,6 +42,8 @@ class Sample(NamedTuple):
     """For each unit of size."""
     enough: Floats
     """The size at which the total is roughly normal."""
+    excess: Floats | float = 1.0
+    """How many times the model's variance the values themselves show, if more."""
 
     @classmethod
     def of_count(cls, events: Floats, exposure: Floats) -> "Sample":
@@ -149,6 +151,16 @@ class Metric(Settings, ABC):
         """Where the posterior is normal, though the model's usually is not."""
         return False
 
+    def stand_in(
+        self, fields: Mapping[str, Floats], wholes: Indices
+    ) -> tuple[Mask, dict[str, Floats]] | None:
+        """Arms whose data give no spread, and statistics that borrow their campaign's."""
+        return None
+
+    def is_unfit(self, arms: Sums) -> Mask | bool:
+        """Where the values are so unlike the model's that no test of them can be trusted."""
+        return False
+
     @property
     def forgets(self) -> bool:
         return bool(self.window or self.half_life)
@@ -170,6 +182,12 @@ class Metric(Settings, ABC):
         return isinstance(self.prior, FamilyPrior) and bool(
             np.isnan(self.prior.built.quantile(0.5)).all()
         )
+
+    @property
+    def prior_keys(self) -> tuple[str, ...]:
+        """Those of the most telling way to state a conjugate prior."""
+        forms = type(self).model_fields["prior"].default.forms
+        return tuple(next((form for form in forms if "mean" in form), forms[0]).split(" and "))
 
     @property
     def uses_grid(self) -> bool:

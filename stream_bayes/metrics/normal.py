@@ -1,9 +1,11 @@
 """The three models of normal measurements: for their mean, their variance, or both."""
 
 from abc import ABC
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from scipy.special import log_ndtr
 
 from stream_bayes.metrics.free_priors import AnyPrior, any_prior
 from stream_bayes.metrics.metric import Metric, Observed, Sample
@@ -14,10 +16,12 @@ from stream_bayes.metrics.priors import (
     NormalPrior,
     Positive,
 )
-from stream_bayes.metrics.sums import Sums
+from stream_bayes.metrics.sums import Indices, Sums
 from stream_bayes.models import KnownMean, KnownSigma, Measurements
-from stream_bayes.models.distribution import Floats, ratio
+from stream_bayes.models.distribution import Floats, Mask, ratio
 from stream_bayes.settings import EventNames
+
+_ODD = 1e-4
 
 
 class _OfValues(Metric, ABC):
@@ -55,7 +59,8 @@ class NormalMean(_OfValues):
 
     def sample(self, *statistics: Floats) -> Sample:
         found = super().sample(*statistics)
-        return found._replace(variance=np.full(len(found.size), self.sigma**2))
+        excess = np.fmax(found.variance / self.sigma**2, 1)
+        return found._replace(variance=np.full(len(excess), self.sigma**2), excess=excess)
 
 
 class NormalVariance(_OfValues):
@@ -75,6 +80,13 @@ class NormalVariance(_OfValues):
         errors = squares + n * (mean - self.mean) ** 2
         return Sample(errors, n, 2 * ratio(errors, n) ** 2, np.full(len(n), 10.0))
 
+    def is_unfit(self, arms: Sums) -> Mask:
+        """A variance's own variance rests on normal tails, which only the least value shows."""
+        n, mean, squares = arms.moments(self.values)
+        least = ratio(arms.least("least", self.values) - mean, np.sqrt(ratio(squares, n)))
+        all_higher = np.exp(n * log_ndtr(-least))
+        return np.asarray((all_higher < _ODD) | (all_higher > 1 - _ODD))
+
 
 class NormalBoth(_OfValues):
     model: Literal["normal-inverse-gamma"] = "normal-inverse-gamma"
@@ -86,3 +98,10 @@ class NormalBoth(_OfValues):
 
     def likelihood(self, *statistics: Any) -> Measurements:
         return Measurements(*statistics)
+
+    def stand_in(
+        self, fields: Mapping[str, Floats], wholes: Indices
+    ) -> tuple[Mask, dict[str, Floats]]:
+        n, squares = fields["n"], fields["sum_squares"]
+        borrowed = ratio(squares, n)[wholes] * n
+        return (n > 2) & (squares == 0) & (borrowed > 0), {"sum_squares": borrowed}

@@ -1,6 +1,7 @@
 """One published posterior, as a reader sees it."""
 
 import json
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,14 @@ from stream_bayes.errors import ConfigError, StreamBayesError
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.models.belief import Belief, Inputs
 from stream_bayes.settings import explain
+
+OPTIONAL_FIELDS = (
+    *("mean", "mode", "sd", "ci_low", "ci_high", "shape", "rate", "least", "total", "flags"),
+    *("p_best", "expected_loss", "weight", "p_beats_control", "lift", "lift_low", "lift_high"),
+    *("variants", "control", "verdict", "winner", "reason", "srm_p", "users_in_several_variants"),
+    *("first_verdict", "first_winner", "first_verdict_at", "first_evidence"),
+)
+"""Those that some hashes of a metric may have and others not."""
 
 _READERS: dict[str, Any] = {
     **dict.fromkeys(("model", "control", "verdict", "winner", "reason"), str),
@@ -81,11 +90,13 @@ class Posterior(Belief):
         return super().hdi(self.fields["ci_level"] if level is None else level)
 
     def with_prior(self, prior: Any) -> Belief:
-        """The same data under another prior, which may be given as a configuration gives it."""
+        """The same data under another prior, which may be a configuration's table or its text."""
         if not isinstance(prior, dict | str):
             return super().with_prior(prior)
         try:
-            settings = self.required_settings.with_prior(prior)
+            settings = self.required_settings.with_prior(
+                _parsed(prior) if isinstance(prior, str) else prior
+            )
         except ValidationError as error:
             raise ConfigError(explain(error)) from None
         if settings.learns and not self.required_settings.learns:
@@ -113,6 +124,16 @@ class Posterior(Belief):
             return self.__dict__["fields"][name]
         except KeyError:
             raise AttributeError(f"this posterior has no field {name}") from None
+
+
+def _parsed(text: str) -> Any:
+    """Its braces or quotes may be left out."""
+    bare = text.strip().strip('"')
+    try:
+        table = bare if bare.startswith("{") else f"{{ {bare} }}"
+        return tomllib.loads(f"prior = {table}")["prior"] if "=" in bare else bare
+    except (tomllib.TOMLDecodeError, RecursionError):
+        raise ConfigError(f'the prior is "{text}"; write it as in a configuration file.') from None
 
 
 def _number(text: str) -> float:

@@ -9,7 +9,7 @@ from pydantic import model_validator
 from stream_bayes.metrics.free_priors import AnyPrior, any_prior
 from stream_bayes.metrics.metric import Metric, Observed, Sample, check_one_name_each
 from stream_bayes.metrics.priors import GammaPrior
-from stream_bayes.metrics.sums import Sums
+from stream_bayes.metrics.sums import Indices, Sums
 from stream_bayes.models.distribution import Floats, Mask, ratio
 from stream_bayes.models.revenue import Revenue, trial_squares
 from stream_bayes.settings import EventNames
@@ -71,6 +71,20 @@ class RevenuePerTrial(Metric):
             not self.uses_grid
             and self.likelihood(*map(fields.__getitem__, self.statistics)).refunds
         )
+
+    def stand_in(
+        self, fields: Mapping[str, Floats], wholes: Indices
+    ) -> tuple[Mask, dict[str, Floats]]:
+        """One with no orders is given one of the usual size, which can only flatter it."""
+        trials, order = fields["trials"], ratio(fields["total"], fields["n"])[wholes]
+        one = np.ones(len(trials))
+        own = {
+            "n": one,
+            "total": order,
+            "least": order,
+            "sum_squares": trial_squares(trials, one, order, 0 * one),
+        }
+        return (fields["n"] == 0) & (trials > 1) & (order > 0), own
 
     def sample(self, *statistics: Floats) -> Sample:
         trials, total, squares, n, _ = statistics

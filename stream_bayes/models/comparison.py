@@ -15,6 +15,7 @@ from stream_bayes.models.lookup import Columns, Lookup
 
 _ROOTS, _WEIGHTS = (each[:, None, None] for each in leggauss(7))
 _FEW_ARMS = 6
+_CELLS_AT_ONCE = 50_000
 
 
 class Chances(NamedTuple):
@@ -54,7 +55,11 @@ def compare(
         tops, lifts = np.flatnonzero(compared), np.full((3, *means.shape), np.nan)
         bottoms = tops // arms * arms + controls[tops // arms]
         chances = floats([0.5, (1 - level) / 2, (1 + level) / 2])
-        lifts[:, compared] = ratio_quantiles(table, tops, bottoms, chances) - 1
+        found = ratio_quantiles(table, tops, bottoms, chances) - 1
+        # Under a prior near zero, most of the probability may lie below the smallest float.
+        lifts[:, compared] = np.where(
+            (found[1] <= found[0]) & (found[0] <= found[2]), found, np.nan
+        )
     return Chances(p_best, loss, np.where(compared, beats, np.nan), *lifts)
 
 
@@ -70,24 +75,31 @@ def _integrals(
         (edges[:-1] + half * (1 + _ROOTS)).reshape(-1, count),
         (half * _WEIGHTS).reshape(-1, count),
     )
-    each, shape = t.repeat(arms, axis=1), (len(t), count, arms)
-    masses = table.density(each).reshape(shape) * widths[:, :, None]
-    worse = table.below(each, np.arange(means.size)).reshape(shape)
-    worse = worse if sign > 0 else 1 - worse
-    all_worse, rows = np.prod(np.moveaxis(worse, 2, 0).copy(), axis=0), np.arange(count)
-    p_best = (masses * ratio(all_worse[:, :, None], worse, 0)).sum(axis=0)
-    # The leader's shortfall is the area where it lies below a value and some other arm does not.
-    shortfall = worse[:, rows, np.nan_to_num(means).argmax(axis=1)] - all_worse
-    loss = np.nansum(shortfall * table.link.values(t)[1] * widths, axis=0)
-    beats = np.einsum("ijk,ij->jk", masses, worse[:, rows, controls]) / masses.sum(axis=0)
-    return p_best / p_best.sum(axis=1, keepdims=True), loss, np.clip(beats, 0, 1)
+    rows, leaders = np.arange(count), np.nan_to_num(means).argmax(axis=1)
+    p_best, beats, total = np.zeros((3, count, arms))
+    loss, step = np.zeros(count), max(_CELLS_AT_ONCE // means.size, 1)
+    for start in range(0, len(t), step):
+        at, width = t[start : start + step], widths[start : start + step]
+        each, shape = at.repeat(arms, axis=1), (len(at), count, arms)
+        masses = table.density(each).reshape(shape) * width[:, :, None]
+        worse = table.below(each, np.arange(means.size)).reshape(shape)
+        worse = worse if sign > 0 else 1 - worse
+        all_worse = np.prod(np.moveaxis(worse, 2, 0).copy(), axis=0)
+        p_best += (masses * ratio(all_worse[:, :, None], worse, 0)).sum(axis=0)
+        # The leader's shortfall is the area where it lies below a value and another arm does not.
+        loss += np.nansum(
+            (worse[:, rows, leaders] - all_worse) * table.link.values(at)[1] * width, axis=0
+        )
+        beats += np.einsum("ijk,ij->jk", masses, worse[:, rows, controls])
+        total += masses.sum(axis=0)
+    return p_best / p_best.sum(axis=1, keepdims=True), loss, np.clip(beats / total, 0, 1)
 
 
 def _edges(own: Floats, arms: int) -> Floats:
     """Every arm's, for each experiment."""
     if arms > _FEW_ARMS:
         # On a lattice that suits their spacing, arms that are alike share their edges.
-        spacing = 2 ** np.floor(np.log2(np.gradient(own, axis=0) / 4))
+        spacing = 2 ** np.floor(np.log2(np.gradient(own, axis=0) / (4 if arms <= 30 else 1)))
         own = np.where(spacing > 0, np.round(own / spacing) * spacing, own)
     edges = np.sort(
         own.reshape(len(own), -1, arms).transpose(0, 2, 1).reshape(len(own) * arms, -1), axis=0

@@ -8,12 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from stream_bayes.models import Belief
-from stream_bayes.models.distribution import Floats
+from stream_bayes.models.viewing import bulk_of, view_of
 from stream_bayes.pictures.canvas import COLOURS, canvas, styles
 
 _POINTS = 400
-# Prior and likelihood are brought into view unless that would make a spike of the posterior.
-_WIDEST_VIEW = 8
 
 
 class Curve(NamedTuple):
@@ -28,14 +26,14 @@ def draw(path: Path, curves: Sequence[Curve], title: str, quantity: str, level: 
     if not curves:
         raise ValueError("there is too little data for a posterior, so nothing to draw")
     if not all(
-        np.ptp(_mass(curve.belief)) > 1e-200 and np.ptp(curve.interval or 0) for curve in curves
+        np.ptp(bulk_of(curve.belief)) > 1e-200 and np.ptp(curve.interval or 0) for curve in curves
     ):
         raise ValueError("the posterior is too narrow to draw")
     alone = len(curves) == 1
     key = f"Shaded: {level * 100:g}% interval" + "    ● mean    ▲ MAP" * (not alone)
     with canvas(path, title, key) as axes:
         view, styled = (
-            _view([curve.belief for curve in curves]),
+            view_of([curve.belief for curve in curves]),
             zip(curves, styles(), strict=False),
         )
         tops = [_posterior(axes, view, curve, *style, alone=alone) for curve, style in styled]
@@ -51,7 +49,7 @@ def _posterior(
 ) -> float:
     """Returns the height that it needs."""
     belief, (low, high) = curve.belief, curve.interval or view
-    own = np.linspace(*_mass(belief), _POINTS)
+    own = np.linspace(*bulk_of(belief), _POINTS)
     x = np.unique(np.concatenate([np.linspace(*view, _POINTS), own, [low, high]]))
     y = belief.density(x)
     digits = int(np.clip(np.log10(max(abs(low), abs(high)) / (high - low)) + 3, 3, 15))
@@ -82,24 +80,3 @@ def _ingredients(axes: Axes, view: tuple[float, float], belief: Belief, top: flo
     likelihood *= min(1 / np.trapezoid(likelihood, x), top)
     axes.plot(x, likelihood, ":", color=COLOURS[1], linewidth=2, label="likelihood (scaled)")
     return [min(float(np.nan_to_num(prior).max()), 1.5 * top)]
-
-
-def _view(beliefs: list[Belief]) -> tuple[float, float]:
-    ends: Floats = np.array([_mass(belief) for belief in beliefs])
-    low, high = ends.min(), ends.max()
-    if len(beliefs) == 1:
-        marks = beliefs[0].inputs.data.landmarks()[:, 0]
-        likely = marks[len(marks) // 2 - 4], marks[len(marks) // 2 + 3]
-        for one, other in (likely, np.ravel(beliefs[0].prior.interval(0.95))):
-            if max(high, other) - min(low, one) <= _WIDEST_VIEW * np.ptp(ends):
-                low, high = min(low, one), max(high, other)
-    least, most = beliefs[0].inputs.data.domain
-    margin = (high - low) / 20
-    return max(low - margin, least), min(high + margin, most)
-
-
-def _mass(belief: Belief) -> tuple[float, float]:
-    """Nearly all of it, unless its tails are so long that the rest would be a spike."""
-    far, near = (np.ravel(belief.distribution.interval(level)) for level in (0.999, 0.9))
-    width = near[1] - near[0]
-    return max(far[0], near[0] - 1.5 * width), min(far[1], near[1] + 1.5 * width)

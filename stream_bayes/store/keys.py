@@ -29,6 +29,9 @@ class Keys:
         self.upkeep = f"{namespace}:upkeep"
         self.coverage = f"{namespace}:coverage"
         self.covered_arms = f"{namespace}:coverage:arms"
+        self.standbys = f"{namespace}:standbys"
+        self.updates = f"{namespace}:updates"
+        """A channel, which carries the names of campaigns that have been published."""
         self.config = f"{namespace}:config"
         self.control = f"{namespace}:control"
         self.lease = f"{namespace}:lease"
@@ -46,6 +49,10 @@ class Keys:
                 f'the namespace is "{given}", but the configuration says "{configured}".'
             )
         return cls(configured or ("sb" if given is None else given))
+
+    def source(self, name: str) -> str:
+        """The stream of a source that names none."""
+        return f"{self.namespace}:source:{escape(name)}"
 
     def shard(self, number: int) -> str:
         return f"{self.namespace}:shard:{number}"

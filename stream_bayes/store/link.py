@@ -125,6 +125,17 @@ class Link:
             raise failure
         return replies
 
+    def subscribe(self, channel: str) -> None:
+        """The link then serves only for `heard`, and is closed when it is given back."""
+        self.send("SUBSCRIBE", channel)
+
+    def heard(self, patience: float) -> bytes | None:
+        """The next message, if one comes in time."""
+        if not self._connection.can_read(timeout=patience):
+            return None
+        reply = self._connection.read_response(disable_decoding=True, push_request=True)
+        return reply[2] if reply and reply[0] == b"message" else None
+
     def run(self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> Any:
         # EVAL, unlike EVALSHA, needs no recovery after a restart, a failover or SCRIPT FLUSH.
         return self.call("EVAL", script(name), len(keys), *keys, *arguments)

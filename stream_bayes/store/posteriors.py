@@ -41,6 +41,10 @@ def publish(keys: Keys, name: str, metric: Metric, summaries: Summaries) -> Iter
         yield "publish", written, [own, theirs, *values, *summaries.campaigns[part]]
 
 
+def notify(keys: Keys, campaigns: list[str]) -> Write:
+    return "notify", [], [keys.updates, json.dumps(campaigns)]
+
+
 def withdraw(keys: Keys, metric: str, campaigns: list[str], variants: list[str]) -> Iterator[Write]:
     """Whole campaigns, whose variant is "", must come first."""
     hashes, rankings = (

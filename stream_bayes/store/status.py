@@ -11,6 +11,8 @@ from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import read_state
 from stream_bayes.store.link import Link, pairs
 
+_STANDBY_SECONDS = 2
+
 
 @dataclass(frozen=True)
 class Status:
@@ -25,7 +27,13 @@ class Status:
     backlog: int
     worker: str | None
     """The lease holder, as host:process:token."""
+    standbys: list[str]
     heartbeat_at: float | None
+    lag: float
+    """How many seconds the oldest unread entry has waited."""
+    counting_seconds: float
+    """The lease holder's time at each job, since it last loaded."""
+    publishing_seconds: float
     campaigns: int
     metrics: list[str]
     streams: list[str]
@@ -54,6 +62,18 @@ class Status:
         return [text for text, applies in problems.items() if applies]
 
 
+def stand_by(link: Link, keys: Keys, name: str) -> None:
+    """Show that a worker is ready to take over."""
+    now = _server_time(link)
+    link.call("ZREMRANGEBYSCORE", keys.standbys, "-inf", now - _STANDBY_SECONDS)
+    link.call("ZADD", keys.standbys, now, name)
+
+
+def _server_time(link: Link) -> float:
+    seconds, microseconds = link.call("TIME")
+    return int(seconds) + int(microseconds) / 1e6
+
+
 def worker_time(link: Link, keys: Keys) -> float | None:
     """By the worker's clock, which in a test need not be ours."""
     stored = link.call("HGET", keys.status, "heartbeat_at")
@@ -61,7 +81,7 @@ def worker_time(link: Link, keys: Keys) -> float | None:
 
 
 def read_status(link: Link, keys: Keys, config: Config) -> Status:
-    progress = read_state(link, keys).progress
+    progress, now = read_state(link, keys).progress, _server_time(link)
     names = list(streams.sources_by_stream(config))
     found = streams.survey(link, names)
     holder, beat = link.call("GET", keys.lease), pairs(link.call("HGETALL", keys.status))
@@ -70,6 +90,16 @@ def read_status(link: Link, keys: Keys, config: Config) -> Status:
         backlog=streams.backlog(progress.cursors, found),
         worker=holder and holder.decode(),
         heartbeat_at=float(beat[b"heartbeat_at"]) if b"heartbeat_at" in beat else None,
+        standbys=[
+            each.decode()
+            for each in link.call(
+                "ZRANGE", keys.standbys, now - _STANDBY_SECONDS, "+inf", "BYSCORE"
+            )
+            if each != holder
+        ],
+        lag=max([0, *(now - at for at in streams.oldest_unread(link, progress.cursors, found))]),
+        counting_seconds=float(beat.get(b"counting_seconds", 0)),
+        publishing_seconds=float(beat.get(b"publishing_seconds", 0)),
         campaigns=int(beat.get(b"campaigns", 0)),
         metrics=list(config.metrics),
         streams=names,

@@ -19,8 +19,8 @@ class Survey(NamedTuple):
 
 
 def sources_by_stream(config: Config) -> dict[str, Source]:
-    named = {source.stream: source for source in config.sources.values() if source.stream}
     keys = Keys(config.namespace)
+    named = {source.stream or keys.source(name): source for name, source in config.sources.items()}
     return {keys.events: Source()} | named | {keys.imports: Source()}
 
 
@@ -61,6 +61,18 @@ def backlog(cursors: dict[str, Cursor], streams: dict[str, Survey | None]) -> in
         reconcile(cursors.get(name), stream)[0] for name, stream in streams.items() if stream
     )
     return sum(cursor.added - cursor.passed for cursor in waiting)
+
+
+def oldest_unread(
+    link: Link, cursors: dict[str, Cursor], streams: dict[str, Survey | None]
+) -> list[float]:
+    """When it arrived, for each stream that has one."""
+    places = {name: cursors.get(name, Cursor()).entry for name in streams}
+    waiting = [
+        n for n, s in streams.items() if s and entry_order(s.last_entry) > entry_order(places[n])
+    ]
+    found = link.run("next", waiting, [places[name] for name in waiting]) if waiting else []
+    return [entry_order(entry.decode())[0] / 1000 for entry in found]
 
 
 class Ends(NamedTuple):

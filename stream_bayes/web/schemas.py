@@ -1,0 +1,119 @@
+"""The shapes of the API's answers, for its OpenAPI schema, and the way that they are sent."""
+
+from typing import Any
+
+import msgspec
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict
+
+
+def answer(content: object, status: int = 200, **headers: str) -> Response:
+    """FastAPI's own encoder would take ten times as long. What is not finite becomes null."""
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return Response(msgspec.json.encode(content), status, named, "application/json")
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class Fields(BaseModel):
+    """A posterior hash. Those of its model, and of an experiment, come beside these."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model: str
+    mean: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    ci_level: float
+    flags: list[str] = []
+
+
+class Hash(Fields):
+    metric: str
+    campaign: str
+    variant: str | None = None
+
+
+class Campaign(BaseModel):
+    campaign: str
+    posteriors: list[Hash]
+    """For each metric, the whole campaign's and then its variants'."""
+
+
+class Comparison(Hash):
+    verdict: str
+    reason: str
+    control: str
+    arms: list[Hash]
+
+
+class Curve(BaseModel):
+    variant: str | None
+    density: list[float | None]
+    mean: float | None
+    ci_low: float
+    ci_high: float
+
+
+class Density(BaseModel):
+    x: list[float]
+    prior: str
+    prior_density: list[float | None]
+    curves: list[Curve]
+    what_if: list[Curve]
+
+
+class Period(BaseModel):
+    start: float
+    end: float
+    posterior: Fields
+    cumulative: Fields
+
+
+class Change(BaseModel):
+    at: float
+    before: float
+    after: float
+
+
+class History(BaseModel):
+    periods: list[Period]
+    changes: list[Change]
+
+
+class MetricInfo(BaseModel):
+    name: str
+    model: str
+    description: str
+    quantity: str
+    is_chance: bool
+    better: str
+    volume: str
+    statistics: list[str]
+    prior_keys: list[str]
+
+
+class Refusal(BaseModel):
+    position: int | None
+    reason: str
+
+
+class Receipt(BaseModel):
+    received: int
+    rejected: int
+    """As far as the messages alone show. The worker also applies the limits on names."""
+    reasons: list[Refusal]
+
+
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Problem, "description": meaning}
+    for status, meaning in {
+        400: "The request cannot be carried out as it is.",
+        401: "The token is missing or wrong.",
+        403: "The request is from another site, or the server has no token for it.",
+        404: "There is no such campaign.",
+        503: "Redis is away, or the data are being republished.",
+    }.items()
+}

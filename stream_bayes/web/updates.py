@@ -1,0 +1,158 @@
+"""Server-sent updates. One thread follows Redis, however many subscribe."""
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import islice
+from threading import Event, Thread
+from typing import Any
+
+import msgspec
+from redis import RedisError
+
+from stream_bayes.client import Client
+from stream_bayes.errors import StreamBayesError
+from stream_bayes.store.link import Link
+from stream_bayes.store.server import explain
+
+MOST_NAMES, MOST_SUBSCRIBERS = 200, 2000
+_TICK, _STATUS_SECONDS, _RATE_READINGS = 0.2, 1.0, 6
+_NO_HASHES: list[dict[str, Any]] = []
+
+
+def health(client: Client) -> dict[str, Any]:
+    status = client.status()
+    return asdict(status) | {"warnings": status.warnings, "now": time.time()}
+
+
+class Subscriber:
+    """It holds only the latest of everything, so one that is slow takes no more memory."""
+
+    def __init__(self, watched: Collection[str]) -> None:
+        self.watched = frozenset(watched)
+        self.woken = asyncio.Event()
+        self.status: bytes | None = None
+        self.changed: dict[str, list[dict[str, Any]]] = {}
+        self.more = False
+
+    def note(
+        self, changed: dict[str, list[dict[str, Any]]], status: bytes | None, *, gap: bool
+    ) -> None:
+        self.status = status or self.status
+        if self.watched:
+            self.changed |= {name: changed[name] for name in self.watched if name in changed}
+        else:
+            self.changed |= {name: [] for name in islice(changed, MOST_NAMES - len(self.changed))}
+        self.more |= gap or (not self.watched and len(self.changed) >= MOST_NAMES)
+        self.woken.set()
+
+    def take(self) -> bytes:
+        self.woken.clear()
+        text = b"event: status\ndata: %b\n\n" % self.status if self.status else b""
+        if self.changed or self.more:
+            hashes = [each for own in self.changed.values() for each in own]
+            update = {"campaigns": list(self.changed), "more": self.more, "posteriors": hashes}
+            text += b"event: update\ndata: %b\n\n" % msgspec.json.encode(update)
+        self.status, self.changed, self.more = None, {}, False
+        return text
+
+
+class Hub:
+    def __init__(self, client: Client) -> None:
+        self._client, self._closing = client, Event()
+        self._thread: Thread | None = None
+        self.subscribers: set[Subscriber] = set()
+        self._watched: frozenset[str] = frozenset()
+        self._status: bytes | None = None
+        self._readings: deque[tuple[float, int]] = deque(maxlen=_RATE_READINGS)
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """End every stream. It may be called from any thread."""
+        self._closing.set()
+        if self._thread:
+            self._broadcast({}, None, gap=False)
+
+    async def stream(self, watched: Collection[str]) -> AsyncIterator[bytes]:
+        subscriber = Subscriber(watched)
+        subscriber.note({}, self._status, gap=False)
+        self.subscribers.add(subscriber)
+        self._watched |= subscriber.watched
+        try:
+            yield b"retry: 1000\n\n"
+            while not self._closing.is_set():
+                await subscriber.woken.wait()
+                if text := subscriber.take():
+                    yield text
+        finally:
+            self.subscribers.discard(subscriber)
+            self._watched = frozenset().union(*(each.watched for each in self.subscribers))
+
+    def _follow(self) -> None:
+        gap = False
+        while not self._closing.is_set():
+            try:
+                self._listen(gap=gap)
+            except (RedisError, StreamBayesError) as error:
+                reason = (
+                    explain(self._client.redis, error)
+                    if isinstance(error, RedisError)
+                    else str(error)
+                )
+                self._readings.clear()
+                self._broadcast({}, msgspec.json.encode({"error": reason}), gap=False)
+                gap = not self._closing.wait(_STATUS_SECONDS / 2)
+
+    def _listen(self, *, gap: bool) -> None:
+        """`gap` says that updates may have been missed."""
+        with Link(self._client.redis) as link:
+            link.subscribe(self._client.keys.updates)
+            status_at = 0.0
+            while not self._closing.is_set():
+                changed: dict[str, list[dict[str, Any]]] = {}
+                until, status = time.monotonic() + _TICK, None
+                while (left := until - time.monotonic()) > 0:
+                    if (message := link.heard(left)) and self.subscribers:
+                        with suppress(ValueError, TypeError):
+                            changed |= dict.fromkeys(json.loads(message), _NO_HASHES)
+                if watched := [name for name in self._watched if name in changed]:
+                    changed |= self._hashes(watched)
+                if until >= status_at:
+                    status, status_at = self._read_status(), until + _STATUS_SECONDS
+                if changed or status or gap:
+                    self._broadcast(changed, status, gap=gap)
+                gap = False
+
+    def _hashes(self, campaigns: list[str]) -> dict[str, list[dict[str, Any]]]:
+        found: dict[str, list[dict[str, Any]]] = {name: [] for name in campaigns}
+        for metric in self._client.config().metrics:
+            for each in self._client.posteriors(metric, campaigns):
+                found[each.campaign].append(each.as_dict())
+        return found
+
+    def _read_status(self) -> bytes:
+        status = health(self._client)
+        self._readings.append((time.monotonic(), status["received"]))
+        (start, before), (end, after) = self._readings[0], self._readings[-1]
+        rate = max(after - before, 0) / (end - start) if end > start else None
+        return msgspec.json.encode(status | {"throughput": rate})
+
+    def _broadcast(
+        self, changed: dict[str, list[dict[str, Any]]], status: bytes | None, *, gap: bool
+    ) -> None:
+        def tell() -> None:
+            self._status = status or self._status
+            for subscriber in self.subscribers:
+                subscriber.note(changed, status, gap=gap)
+
+        # The loop has closed if the server has just stopped.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(tell)

@@ -1,0 +1,112 @@
+"""`POST /api/events`."""
+
+import time
+from secrets import token_hex
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from stream_bayes.client import Client
+from stream_bayes.events.decode import Decoder
+from stream_bayes.events.entries import Entries
+from stream_bayes.events.limits import TooMuch
+from stream_bayes.settings import suggest
+from stream_bayes.store.link import Link
+from stream_bayes.store.streams import sources_by_stream
+from stream_bayes.web import schemas
+
+MAX_BODY_BYTES = 8 << 20
+_MOST_REASONS = 10
+_EVENT = {
+    "type": "object",
+    "properties": {
+        **{name: {"type": ["string", "integer"]} for name in ("campaign", "variant", "id", "user")},
+        **{name: {"type": "number"} for name in ("count", "value", "exposure")},
+        "event": {"type": "string"},
+        "ts": {"type": ["string", "number"]},
+    },
+}
+_BODIES = {
+    "application/json": {"schema": {"anyOf": [_EVENT, {"type": "array", "items": _EVENT}]}},
+    "application/x-ndjson": {"schema": {"type": "string"}},
+}
+_OTHER_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    413: {"model": schemas.Problem, "description": "The body is too large."},
+    415: {"model": schemas.Problem, "description": "The body is compressed."},
+}
+
+
+def routes(client: Client) -> APIRouter:
+    router = APIRouter(prefix="/api", tags=["events"])
+
+    @router.post(
+        "/events",
+        response_model=schemas.Receipt,
+        responses=_OTHER_PROBLEMS,
+        openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
+    )
+    async def events(
+        request: Request,
+        source: Annotated[str | None, Query(description="A source of the configuration.")] = None,
+        idempotency_key: Annotated[str | None, Header(max_length=256)] = None,
+    ) -> Response:
+        """Add an object, an array, JSON Lines or Arrow. It answers once Redis has them."""
+        body = await _body(request)
+        return await run_in_threadpool(
+            _accept, client, body, source, idempotency_key or token_hex(12)
+        )
+
+    return router
+
+
+async def _body(request: Request) -> bytes:
+    too_large = HTTPException(
+        413, f"a body may be up to {MAX_BODY_BYTES >> 20} MB; send it in parts."
+    )
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise HTTPException(415, "send the body uncompressed.")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async for part in request.stream():
+            body += part
+            if len(body) > MAX_BODY_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise HTTPException(400, "the body was cut short.") from None
+    if not body.strip():
+        raise HTTPException(400, "the body is empty.")
+    return bytes(body)
+
+
+def _accept(client: Client, body: bytes, name: str | None, token: str) -> Response:
+    config, stream = client.config(), client.keys.events
+    if name is not None:
+        if name not in config.sources:
+            advice = suggest(name, config.sources) if config.sources else "The workers have none."
+            raise HTTPException(400, f'there is no source "{name}". {advice}')
+        stream = config.sources[name].stream or client.keys.source(name)
+    source, now = sources_by_stream(config)[stream], time.time_ns() // 1000
+    fields = [source.payload.encode(), body]
+    try:
+        decoded = Decoder(source, config.needs, now).decode(
+            Entries.of([(b"%d-0" % (now // 1000), fields)])
+        )
+    except TooMuch:
+        raise HTTPException(413, "the body holds too many messages; send it in parts.") from None
+    rejections = sorted(decoded.rejections, key=lambda each: each.position or 0)
+    # A provider cannot mend its messages, so they are kept for a replay under a better mapping.
+    if name is None and rejections and len(rejections) == decoded.received:
+        raise HTTPException(400, f"nothing was stored: {rejections[0].reason}.")
+    with Link(client.redis) as link:
+        link.call("XADD", stream, "*", *fields, *([source.token, token] if source.token else []))
+    reasons = [
+        {"position": each.position, "reason": each.reason} for each in rejections[:_MOST_REASONS]
+    ]
+    return schemas.answer(
+        {"received": decoded.received, "rejected": len(rejections), "reasons": reasons}
+    )
