@@ -59,6 +59,8 @@ _Name = Annotated[str, AfterValidator(_not_empty)]
 class WorkerSettings(Settings):
     lease: Annotated[Duration, AfterValidator(_lease)] = 3.0
     remember_ids: Duration = 48 * 3600.0
+    keep_events: Duration = 86_400.0
+    keep_events_mb: Annotated[Number, Field(ge=0)] = 256
     hold_alerts: Duration = 2.0
     keep_rejected: Duration = 14 * 86_400.0
 

@@ -107,6 +107,23 @@ def test_an_update_does_not_lose_the_readers_place(page, address, real):
     expect(campaigns(page).first).to_have_text("ad 05")
 
 
+def test_a_held_row_that_has_left_the_page_stays_fresh_and_back_returns_to_it(page, address, real):
+    add(
+        real,
+        [each for n in range(1, 61) for each in arm(None, 10 * n, 10_000, f"ad {n:02}")],
+        "lines",
+    )
+    page.goto(f"{address}#/?sort=mean")
+    link = page.get_by_role("link", name="ad 15")
+    link.focus()
+    add(real, arm(None, 0, 990_000, "ad 15"))
+    expect(page.get_by_role("row").filter(has=link)).to_contain_text("1,000,000")
+    page.get_by_role("link", name="ad 16").click()
+    page.get_by_role("link", name="All campaigns").click()
+    expect(page.get_by_label("Sort by")).to_have_value("mean")
+    expect(page.get_by_role("link", name="ad 16")).to_be_in_viewport()
+
+
 def test_a_campaign_shows_its_verdict_curves_and_another_prior(page, address, real):
     add(real, EXPERIMENT, "array")
     page.goto(f"{address}#/campaign?name=c")
@@ -118,7 +135,7 @@ def test_a_campaign_shows_its_verdict_curves_and_another_prior(page, address, re
     expect(page.locator("output")).to_contain_text("B would be 1.75")
     expect(page.locator("figcaption").first).to_contain_text("B, what if")
     page.get_by_label("I expected about").fill("150")
-    expect(page.get_by_role("alert")).to_contain_text("less than 1")
+    expect(page.get_by_role("alert")).to_contain_text("between 0 and 100%")
     assert real.hget("sb:posterior:ctr:c:B", "alpha") == b"2501"
 
 

@@ -127,7 +127,7 @@ def test_a_wrong_mapping_loses_nothing(redis, form):
     add(redis, [*messages, {"name": "c"}], form)
     arrived = int(redis.xrevrange("sb:events", count=1)[0][0].split(b"-")[0]) / 1000
     Worker(redis).drain()
-    assert "5 rejected messages wait" in Client(redis).status().warnings[0]
+    assert "Rejected messages wait: 5." in Client(redis).status().warnings[0]
     redis.xtrim("sb:events", 0, approximate=False)
     for _ in range(2):
         Client(redis).replay_rejected()

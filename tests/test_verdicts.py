@@ -380,3 +380,13 @@ def test_arms_that_report_in_turn_raise_one_alert(fake):
                 wait_for(lambda wanted=expected: read_hash(fake, "ctr:c").get("verdict") == wanted)
                 time.sleep(0.4)
     assert [each.kind for each in Client(fake).alerts()] == ["split"]
+
+
+def test_an_arm_is_not_best_for_being_the_only_one_with_a_posterior(fake):
+    sales = [
+        event("c", "x", variant=v, value=x) for v, x in (("A", 1), ("A", 2), ("A", 4), ("B", 9))
+    ]
+    count(fake, sales, metric(model="normal-inverse-gamma", values="x"))
+    assert [
+        ("p_best" in each.fields, each.weight) for each in Client(fake).compare("c", "m").arms
+    ] == [(False, 0.5)] * 2

@@ -15,6 +15,7 @@ from stream_bayes.cli import mapping
 from stream_bayes.cli.options import (
     DEFAULT_URL,
     TABLE_LIMIT,
+    UNCOUNTED,
     ConfigFile,
     Control,
     Csv,
@@ -35,8 +36,6 @@ if TYPE_CHECKING:
     from stream_bayes.files.opening import File
     from stream_bayes.files.reading import Report
 
-BAD_ROWS = 3
-"""The exit status when some rows were bad and all the others were counted."""
 _MOST_LISTED = 10
 _Day = Annotated[
     datetime | None,
@@ -109,7 +108,7 @@ def import_files(
         print_json([{"file": file.name, **_as_dict(outcome)} for file, outcome in outcomes])
     if health.backlog and not health.worker:
         complain("No worker is running. `stream-bayes worker --drain` counts what was sent.")
-    raise typer.Exit(BAD_ROWS if any(outcome.report.bad for _, outcome in outcomes) else 0)
+    raise typer.Exit(UNCOUNTED if any(outcome.report.bad for _, outcome in outcomes) else 0)
 
 
 def analyze(
@@ -164,7 +163,7 @@ def analyze(
     print_posteriors(found, settings.metrics, as_json=json, as_csv=csv)
     if not found:
         complain("No metric has an event to count.")
-    raise typer.Exit(BAD_ROWS if bad else 0)
+    raise typer.Exit(UNCOUNTED if bad else 0)
 
 
 @contextmanager

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "redis://localhost:6379/0"
 DEFAULT_PORT = 8420
+UNCOUNTED = 3
+"""The exit status when some rows were bad or some entries lost, and all others were counted."""
 
 Url = Annotated[
     str, typer.Option("--redis", envvar="STREAM_BAYES_REDIS", metavar="URL", help="The server.")
@@ -36,6 +38,10 @@ Namespace = Annotated[
 ]
 Port = Annotated[
     int, typer.Option(min=0, max=65_535, metavar="N", help="The dashboard's. 0 is any free one.")
+]
+JsonLogs = Annotated[
+    bool,
+    typer.Option("--json-logs", envvar="STREAM_BAYES_JSON_LOGS", help="Log a JSON object a line."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]

@@ -11,6 +11,7 @@ from stream_bayes.cli import questions
 from stream_bayes.cli.options import (
     DEFAULT_URL,
     TABLE_LIMIT,
+    UNCOUNTED,
     ConfigFile,
     Csv,
     Json,
@@ -27,6 +28,7 @@ from stream_bayes.errors import InputError, StreamBayesError
 if TYPE_CHECKING:
     from stream_bayes.client import Client
     from stream_bayes.metrics.metric import Metric
+    from stream_bayes.store.status import Status
 
 _LEDGER = ("received", "applied", "duplicates", "filtered", "rejected", "lost", "backlog")
 
@@ -127,8 +129,15 @@ def status(
     with connected(redis, load(config), namespace) as client:
         health = client.status()
     if json:
-        return print_json(asdict(health) | {"warnings": health.warnings})
+        print_json(asdict(health) | {"warnings": health.warnings})
+    else:
+        _print_status(health)
+    raise typer.Exit(UNCOUNTED if health.lost else 0)
+
+
+def _print_status(health: "Status") -> None:
     lines = {"worker": health.worker or "none running"}
+    lines |= {"standbys": ", ".join(health.standbys)} if health.standbys else {}
     if health.heartbeat_at:
         lines["heartbeat"] = f"{max(time.time() - health.heartbeat_at, 0):,.1f} s ago"
     lines |= {"streams": ", ".join(health.streams), "metrics": ", ".join(health.metrics)}
@@ -140,4 +149,3 @@ def status(
         print(f"{name:<11}{printable(text)}")
     for warning in health.warnings:
         print(f"warning    {printable(warning)}")
-    return None

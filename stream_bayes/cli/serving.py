@@ -1,5 +1,6 @@
 """`serve` and `up`."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from stream_bayes.cli.options import (
     DEFAULT_PORT,
     DEFAULT_URL,
     ConfigFile,
+    JsonLogs,
     Namespace,
     Port,
     Url,
@@ -20,11 +22,13 @@ from stream_bayes.cli.options import (
     load,
 )
 from stream_bayes.cli.output import complain
-from stream_bayes.cli.working import as_service
+from stream_bayes.cli.service import as_service, warn_if_forgetful
 from stream_bayes.errors import StreamBayesError
 
 if TYPE_CHECKING:
     from stream_bayes.client import Client
+
+log = logging.getLogger("stream_bayes")
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")]
 ReadToken = Annotated[
@@ -46,6 +50,7 @@ def serve(
     read_token: ReadToken = None,
     write_token: WriteToken = None,
     origins: Origins = None,
+    json_logs: JsonLogs = False,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
     namespace: Namespace = None,
@@ -56,14 +61,14 @@ def serve(
 
     access, signals = (
         Access(read_token, write_token, tuple(origins or ())),
-        as_service(lambda: None),
+        as_service(lambda: None, json_logs),
     )
     with (
         listen(host, port, access) as listener,
         connected(redis, load(config), namespace) as client,
         serving(client, listener, access) as address,
     ):
-        complain(f"The dashboard is at {address}")
+        log.info("the dashboard is at %s", address)
         while not signals:
             time.sleep(0.1)
 
@@ -80,6 +85,7 @@ def up(
     read_token: ReadToken = None,
     write_token: WriteToken = None,
     origins: Origins = None,
+    json_logs: JsonLogs = False,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
     namespace: Namespace = None,
@@ -97,8 +103,9 @@ def up(
         serving(client, listener, access) as address,
     ):
         worker = Worker(client.redis, settings, namespace=namespace)
-        as_service(worker.stop)
-        complain(f"The dashboard is at {address}")
+        as_service(worker.stop, json_logs)
+        warn_if_forgetful(client)
+        log.info("the dashboard is at %s", address)
         worker.run()
 
 
@@ -109,15 +116,13 @@ def _server(client: "Client", url: str, folder: Path) -> Iterator[None]:
     from stream_bayes.store.local import durable_server, find_server
 
     try:
-        persistence = client.redis.info("persistence")
+        client.redis.ping()
     except redis.ConnectionError as error:
         if url != DEFAULT_URL or isinstance(
             error, redis.AuthenticationError | redis.BusyLoadingError
         ):
             raise
     else:
-        if not persistence.get("aof_enabled", True):
-            complain("That server has no append-only file, so it forgets events if it crashes.")
         yield
         return
     if not (program := find_server()):

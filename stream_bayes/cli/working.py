@@ -1,13 +1,19 @@
 """`worker` and `forward`."""
 
-import logging
-import signal
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Namespace, Url, connected, load
+from stream_bayes.cli.options import (
+    DEFAULT_URL,
+    ConfigFile,
+    JsonLogs,
+    Namespace,
+    Url,
+    connected,
+    load,
+)
+from stream_bayes.cli.service import as_service, warn_if_forgetful
 from stream_bayes.errors import StreamBayesError
 
 
@@ -15,6 +21,7 @@ def worker(
     drain: Annotated[
         bool, typer.Option("--drain", help="Exit once all that was waiting is published.")
     ] = False,
+    json_logs: JsonLogs = False,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
     namespace: Namespace = None,
@@ -28,8 +35,9 @@ def worker(
     settings = load(config)
     with connected(redis, settings, namespace) as client:
         running = Worker(client.redis, settings, namespace=namespace)
-        signals = as_service(running.stop)
+        signals = as_service(running.stop, json_logs)
         if not drain:
+            warn_if_forgetful(client)
             return running.run()
         running.drain()
         if signals:
@@ -46,6 +54,7 @@ def forward(
     drain: Annotated[
         bool, typer.Option("--drain", help="Exit once all that waits is delivered.")
     ] = False,
+    json_logs: JsonLogs = False,
     redis: Url = DEFAULT_URL,
     config: ConfigFile = None,
     namespace: Namespace = None,
@@ -56,24 +65,8 @@ def forward(
     with connected(redis, load(config), namespace) as client:
         client.config()
         forwarder = Forwarder(client.redis, webhook, namespace=client.keys.namespace, name=name)
-        as_service(forwarder.stop)
+        as_service(forwarder.stop, json_logs)
         if not drain:
             forwarder.run()
         elif failure := forwarder.deliver():
             raise StreamBayesError(failure)
-
-
-def as_service(stop: Callable[[], None]) -> list[int]:
-    """Log, and call `stop` at a signal. The list gains the signals as they come."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    signals: list[int] = []
-
-    def handle(number: int, _: object) -> None:
-        signals.append(number)
-        # A second signal ends the process at once, which loses nothing either.
-        signal.signal(number, signal.SIG_DFL)
-        stop()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handle)
-    return signals

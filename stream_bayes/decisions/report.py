@@ -96,6 +96,10 @@ def _decided(
     listed: list[int] = np.flatnonzero(experiments.any_of(covered)).tolist()
     found = {at: found[at] for at in listed}
     desk.verdicts(name, metric, experiments, found, fields | numbers)
+    # An arm is not the best for being the only one that has a posterior.
+    alone = (experiments.count_of(np.isfinite(numbers["p_best"])) == 1) & (experiments.sizes > 1)
+    for field in ("p_best", "expected_loss"):
+        numbers[field][alone[arms.campaign_of]] = np.nan
     wholes = {"srm_p": experiments.srm_p, "users_in_several_variants": experiments.users_in_several}
     wholes["first_verdict_at"] = np.full(arms.campaign_count, np.nan)
     wholes["first_verdict_at"][list(standings)] = [each.first_at for each in standings.values()]

@@ -28,12 +28,15 @@ from stream_bayes.evidence.ledger import Ledger
 from stream_bayes.evidence.records import Record
 from stream_bayes.evidence.seen import Seen
 from stream_bayes.evidence.totals import Totals, keys_of
+from stream_bayes.metrics.alerts import Alert
 from stream_bayes.store import heartbeat, streams
+from stream_bayes.store.alerts import raise_alert
 from stream_bayes.store.commit import Commit
 from stream_bayes.store.lease import Lease, Refused, read_state
 from stream_bayes.store.link import Link
 from stream_bayes.store.progress import Cursor, Progress, Published, entry_order
 from stream_bayes.store.reader import Reader
+from stream_bayes.store.trimming import trim, trimmed_streams
 
 log = logging.getLogger("stream_bayes")
 
@@ -42,7 +45,7 @@ _SURVEY_REST, _RAREST_SURVEY = 50, 5.0
 _LONGEST_WAIT, _CHECKPOINT_WAIT = 0.25, 0.002
 # Under a backlog, publishing every batch would only delay the next.
 _BACKLOG_PUBLISH_SECONDS, _BACKLOG_PUBLISH_REST = 2.0, 4
-_IMPORT_PAUSE = 2.0
+_IMPORT_PAUSE, _TRIM_SECONDS = 2.0, 2.0
 
 
 class Tenure:
@@ -66,7 +69,7 @@ class Tenure:
             helper, self._totals, notebook, config.metrics, upkeep.in_force(lease), clock
         )
         self._settle = min(metric.settle for metric in config.metrics.values())
-        self._importing_until = 0.0
+        self._importing_until = self._trim_at = 0.0
         self._seconds = {"counting_seconds": 0.0, "publishing_seconds": 0.0}
         self._commands: list[tuple[Entries, streams.Ends]] = []
         evidence = Evidence(self._totals, self._seen, notebook, self._remember)
@@ -208,6 +211,8 @@ class Tenure:
         if self._misfits and streams.misfits(self._lease.link, self._misfits) != self._misfits:
             raise Refused("a key has become a stream")
         self._expire()
+        if final or time.monotonic() >= self._trim_at:
+            self._trim(thoroughly=final)
         names = sorted(self._totals.event_names)
         status: dict[str, object] = {
             "heartbeat_at": f"{self._clock():.6f}",
@@ -236,9 +241,9 @@ class Tenure:
         for name, stream in found.items():
             cursors[name], gone = streams.reconcile(before.get(name), stream)
             if gone:
-                log.error(
-                    "%d entries of %s were trimmed or deleted before they were read", gone, name
-                )
+                alert = Alert.of_loss(name, gone, repr(before[name]), self._clock())
+                log.error("%s", alert.message)
+                raise_alert(self._lease, alert)
             lost += gone
         self._backlog = streams.backlog(cursors, found)
         progress = revise(
@@ -248,6 +253,17 @@ class Tenure:
             self._books.commit(Commit(progress))
         moved = any(name in before and before[name].entry != cursors[name].entry for name in found)
         return moved, lost
+
+    def _trim(self, *, thoroughly: bool) -> None:
+        settings, more = self._config.worker, True
+        kept = settings.keep_events, settings.keep_events_mb * 2**20
+        while more:
+            cursors = (
+                (name, self.progress.cursors[name].entry) for name in trimmed_streams(self._config)
+            )
+            more = sum(trim(self._lease, *cursor, *kept) for cursor in cursors) > 0
+            self._trim_at = time.monotonic() + (0 if more else _TRIM_SECONDS)
+            more &= thoroughly
 
     def _expire(self) -> None:
         now = self._clock()

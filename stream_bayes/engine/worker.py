@@ -19,7 +19,7 @@ from stream_bayes.store.configs import Revision, load_config, store_config
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import Lease, Refused, read_state, release
 from stream_bayes.store.link import Link
-from stream_bayes.store.server import connect, explain
+from stream_bayes.store.server import check_keeps_data, connect, explain
 from stream_bayes.store.status import stand_by
 from stream_bayes.store.streams import Ends, sources_by_stream
 
@@ -101,6 +101,8 @@ class Worker:
             announced = False
             while not self._stopping:
                 state = read_state(link, self._keys)
+                if not self._connected:
+                    check_keeps_data(link)
                 self._connected = True
                 config, revision = self._follow_config(link)
                 if drain and self._goal is None:

@@ -93,6 +93,8 @@ def _count_column(given: object) -> object:
 
 class Source(Settings):
     stream: Annotated[str, Field(min_length=1)] | None = None
+    trim: StrictBool | None = None
+    """By default, only if the stream is one of the namespace's own."""
     payload: Path = "data"
     items: Path | None = None
     token: Annotated[str, AfterValidator(normal)] = "batch"

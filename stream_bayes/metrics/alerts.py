@@ -71,6 +71,13 @@ class Alert(msgspec.Struct, frozen=True):
             identity.hexdigest()[:20], kind, round(at, 6), message, metric, campaign, details
         )
 
+    @classmethod
+    def of_loss(cls, stream: str, entries: int, cursor: str, at: float) -> "Alert":
+        """Its id does not depend on the time, since a crash may cause it to be raised again."""
+        identity = sha256(json.dumps(["lost", stream, entries, cursor]).encode()).hexdigest()[:20]
+        message = f"{entries:,} entries of {stream} were trimmed or deleted before they were read."
+        return cls(identity, "lost", round(at, 6), message, details={"entries": entries})
+
     def as_dict(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self)
         fields |= fields.pop("details")

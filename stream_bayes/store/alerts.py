@@ -27,6 +27,12 @@ def announce(lease: Lease, news: Sequence[News]) -> None:
         lease.write("alert", [lease.keys.notes, lease.keys.alerts], arguments)  # type: ignore[arg-type]
 
 
+def raise_alert(lease: Lease, alert: Alert) -> None:
+    """One that is about no campaign."""
+    arguments = [str(_ALERTS_KEPT), "[]", json.dumps([_fields(alert)])]
+    lease.write("alert", [lease.keys.notes, lease.keys.alerts], arguments)
+
+
 def all_notes(link: Link, keys: Keys) -> Iterator[dict[str, Notes]]:
     """In pages."""
     cursor = None

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from redis import ConnectionError as RedisConnectionError
-from redis import Redis
+from redis import Redis, ResponseError
 
 Argument = bytes | str | int | float
 _DEFAULT_TIMEOUT = 10.0
@@ -69,9 +69,13 @@ class Link:
 
     def receive(self, patience: float = 0) -> Any:
         """The oldest reply still awaited. `patience` is how long the command may block."""
-        reply = self._connection.read_response(
-            disable_decoding=True, timeout=self._timeout + patience
-        )
+        try:
+            reply = self._connection.read_response(
+                disable_decoding=True, timeout=self._timeout + patience
+            )
+        except ResponseError:
+            self._awaited -= 1
+            raise
         self._awaited -= 1
         return reply
 

@@ -8,6 +8,7 @@ from redis.backoff import ExponentialWithJitterBackoff
 from redis.retry import Retry
 
 from stream_bayes.errors import ConfigError
+from stream_bayes.store.link import Link
 
 
 def connect(redis: Redis | str) -> Redis:
@@ -41,6 +42,35 @@ def _from_url(url: str) -> Redis:
     pool = client.connection_pool
     pool.connection_class(**pool.connection_kwargs)  # An unknown option fails only here.
     return client
+
+
+def server_time(link: Link) -> float:
+    seconds, microseconds = link.call("TIME")
+    return int(seconds) + int(microseconds) / 1e6
+
+
+def check_keeps_data(link: Link) -> None:
+    """Refuse a server that may delete the evidence to make room."""
+    info = _info(link, "memory")
+    policy = info.get("maxmemory_policy", "")
+    if policy.startswith("allkeys") and info.get("maxmemory", "0") != "0":
+        raise ConfigError(
+            f"this Redis has maxmemory-policy {policy}, so when it is full it would delete counts."
+            " Set it to noeviction, or use another server."
+        )
+
+
+def may_forget(link: Link) -> bool:
+    return _info(link, "persistence").get("aof_enabled") == "0"
+
+
+def _info(link: Link, section: str) -> dict[str, str]:
+    """Hosted servers often forbid CONFIG, but seldom this."""
+    try:
+        lines = link.call("INFO", section).decode().splitlines()
+    except redis_py.ResponseError:
+        return {}
+    return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
 def explain(redis: Redis, error: redis_py.RedisError) -> str:

@@ -10,6 +10,7 @@ from stream_bayes.store import streams
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import read_state
 from stream_bayes.store.link import Link, pairs
+from stream_bayes.store.server import server_time
 
 _STANDBY_SECONDS = 2
 
@@ -52,7 +53,7 @@ class Status:
             f"No worker is running, and {self.backlog:,} entries wait. Start one with"
             " `stream-bayes worker`.": self.backlog and not self.worker,
             f"{self.lost:,} entries were trimmed or deleted before they were read.": self.lost,
-            f"{self.rejected_waiting:,} rejected messages wait. See `stream-bayes rejected list`,"
+            f"Rejected messages wait: {self.rejected_waiting:,}. See `stream-bayes rejected list`,"
             " then replay or drop them.": self.rejected_waiting,
             f"These keys are not streams, and are not read: {', '.join(self.not_streams)}.": (
                 self.not_streams
@@ -64,14 +65,9 @@ class Status:
 
 def stand_by(link: Link, keys: Keys, name: str) -> None:
     """Show that a worker is ready to take over."""
-    now = _server_time(link)
+    now = server_time(link)
     link.call("ZREMRANGEBYSCORE", keys.standbys, "-inf", now - _STANDBY_SECONDS)
     link.call("ZADD", keys.standbys, now, name)
-
-
-def _server_time(link: Link) -> float:
-    seconds, microseconds = link.call("TIME")
-    return int(seconds) + int(microseconds) / 1e6
 
 
 def worker_time(link: Link, keys: Keys) -> float | None:
@@ -81,7 +77,7 @@ def worker_time(link: Link, keys: Keys) -> float | None:
 
 
 def read_status(link: Link, keys: Keys, config: Config) -> Status:
-    progress, now = read_state(link, keys).progress, _server_time(link)
+    progress, now = read_state(link, keys).progress, server_time(link)
     names = list(streams.sources_by_stream(config))
     found = streams.survey(link, names)
     holder, beat = link.call("GET", keys.lease), pairs(link.call("HGETALL", keys.status))

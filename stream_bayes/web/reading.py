@@ -58,8 +58,15 @@ def routes(client: Client) -> APIRouter:
         search: Annotated[
             str, Query(description="Part of a name, in any case.", max_length=256)
         ] = "",
+        name: Annotated[
+            list[str] | None, Query(description="Just these campaigns.", max_length=100)
+        ] = None,
     ) -> Response:
         """A page of whole campaigns, best first. `X-Total-Count` says how many there are."""
+        if name:
+            return answer(
+                [e.as_dict() for e in client.posteriors(named(metric), name, variants=False)]
+            )
         found, total = listing.page(
             named(metric), sort, search.strip(), offset, limit, reverse=reverse
         )

@@ -73,10 +73,14 @@ export function useStatus() {
   return state;
 }
 
+// With `keep`, a view that the reader comes back to is drawn at once, so it can be scrolled.
+let kept = {};
+
 // The answer is fetched again when `campaign` changes, or any if none is given, and every `poll` ms.
-export function useAnswer(path, params = {}, { campaign, rest = 400, poll = 15_000 } = {}) {
+export function useAnswer(path, params = {}, { campaign, keep, rest = 400, poll = 15_000 } = {}) {
   const key = path && path + query(params);
-  const [state, set] = useState({});
+  const [state, set] = useState(() => (keep && kept.key === key ? kept : {}));
+  if (keep) kept = state;
   const wanted = useRef(() => {});
   useEffect(() => {
     if (!key) return undefined;

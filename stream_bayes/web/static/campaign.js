@@ -1,6 +1,7 @@
 // One campaign.
 
 import { useAnswer } from "./api.js";
+import { place } from "./campaigns.js";
 import { DensityChart, HistoryChart } from "./charts.js";
 import {
   Bar,
@@ -16,8 +17,9 @@ import {
   range,
   scaleOf,
   sentence,
+  term,
 } from "./format.js";
-import { amend, html, link, useRef, useState, useTitle } from "./kit.js";
+import { amend, html, useRef, useState, useTitle } from "./kit.js";
 
 const PERIODS = [
   ["", "Automatic"],
@@ -36,8 +38,9 @@ export function Campaign({ params, metrics, metric }) {
   const present = metrics.filter((each) => all.some((row) => row.metric === each.name));
   const chosen = present.includes(metric) ? metric : present[0];
   const [whole, ...arms] = all.filter((row) => row.metric === chosen?.name);
+  arms.sort((a, b) => a.variant.localeCompare(b.variant, "en", { numeric: true }));
   return html`
-    <p class="back"><a href=${link("", { metric: params.metric })}>← All campaigns</a></p>
+    <p class="back"><a href=${place.address}>← All campaigns</a></p>
     <div class="controls">
       <h1 class="grow"><bdi>${name}</bdi></h1>
       ${
@@ -64,20 +67,19 @@ function Summary({ whole, metric }) {
     <dl class="figures">
       <div><dt>${sentence(metric.quantity)}</dt><dd class="large">${figure(whole.mean, metric, whole.sd)}</dd></div>
       <div><dt>${whole.ci_level * 100}% interval</dt><dd>${range(whole, metric)}</dd></div>
-      ${metric.statistics.slice(0, 2).map((key) => html`<div><dt>${label(key)}</dt><dd>${count(whole[key])}</dd></div>`)}
+      ${metric.statistics.slice(0, 2).map((key) => html`<div><dt>${term(key)}</dt><dd>${count(whole[key])}</dd></div>`)}
       ${whole.last_event_at && html`<div><dt>Last event</dt><dd>${moment(whole.last_event_at)}</dd></div>`}
     </dl>
+    <p class="aside">${sentence(metric.description)}.</p>
     <${FlagNotes} flags=${whole.flags} />
   </section>`;
 }
-
-const label = (key) => sentence(key.replaceAll("_", " "));
 
 function Experiment({ whole, arms, metric }) {
   const scale = scaleOf(arms);
   const lift = (arm) => percent(arm.lift_low, "always") + " to " + percent(arm.lift_high, "always");
   const columns = [
-    [label(metric.volume), (arm) => count(arm[metric.volume])],
+    [term(metric.volume), (arm) => count(arm[metric.volume])],
     [
       "Lift",
       (arm) =>
@@ -124,14 +126,24 @@ function Experiment({ whole, arms, metric }) {
 
 function Belief({ whole, metric }) {
   const [prior, setPrior] = useState("");
+  const [mistake, setMistake] = useState(false);
   const asked = { name: whole.campaign, metric: metric.name };
   const plain = useAnswer("density", asked, { campaign: whole.campaign });
-  const other = useAnswer(prior && "density", { ...asked, prior }, { campaign: whole.campaign });
+  const other = useAnswer(
+    prior && !mistake && "density",
+    { ...asked, prior },
+    { campaign: whole.campaign },
+  );
   const data = other.data ?? plain.data;
   const form = useRef();
   const read = () => {
     const fields = [...form.current.querySelectorAll("input")];
     const value = (field) => field.valueAsNumber / (field.dataset.percent ? 100 : 1);
+    setMistake(
+      fields.some(
+        (field) => field.dataset.percent && field.value && !(value(field) > 0 && value(field) < 1),
+      ),
+    );
     setPrior(
       fields.every((field) => field.value)
         ? fields.map((field) => `${field.name} = ${value(field).toExponential()}`).join(", ")
@@ -142,11 +154,11 @@ function Belief({ whole, metric }) {
     <h2>What we believe</h2>
     <p class="aside">
       The higher the curve, the likelier that value. The shaded part is the ${whole.ci_level * 100}% interval.
-      ${whole.variants?.length > data?.curves.length && ` Of ${count(whole.variants.length)} variants, ${data.curves.length} are drawn.`}
+      ${whole.variants?.length > data?.curves.length && ` Variants drawn: ${data.curves.length} of ${count(whole.variants.length)}.`}
     </p>
     ${data?.x.length > 0 && html`<${DensityChart} data=${data} metric=${metric} />`}
     ${data?.x.length === 0 && html`<p>There is too little data for a curve.</p>`}
-    <form ref=${form} onInput=${read} onReset=${() => setPrior("")} onSubmit=${(event) => event.preventDefault()}>
+    <form ref=${form} onInput=${read} onReset=${() => (setPrior(""), setMistake(false))} onSubmit=${(event) => event.preventDefault()}>
       <h3>What if my prior were…</h3>
       <div class="controls">
         ${metric.prior_keys.map((key) => {
@@ -158,7 +170,7 @@ function Belief({ whole, metric }) {
         })}
         <button type="reset">Clear</button>
       </div>
-      <${Problem} error=${other.current && other.error} />
+      <${Problem} error=${mistake ? { message: "A rate must lie between 0 and 100%." } : other.current && other.error} />
       <output>${other.data?.what_if.map(
         (curve) => html`<p>
         Then ${curve.variant ? html`<bdi>${curve.variant}</bdi>` : "the estimate"} would be
@@ -186,7 +198,7 @@ function History({ whole, metric, params }) {
       }
       <${Choice} label="Periods" value=${every} options=${PERIODS} onChange=${(to) => amend({ every: to })} />
     </div>
-    ${data?.periods.length > 0 ? html`<${HistoryChart} data=${data} metric=${metric} />` : html`<${Problem} error=${error} />`}
+    ${data?.periods.some((period) => period.cumulative.ci_low != null || period.posterior.ci_low != null) ? html`<${HistoryChart} data=${data} metric=${metric} />` : html`<${Problem} error=${error} />${data && html`<p>There is too little data for a history.</p>`}`}
     ${data?.changes.slice(-10).map(
       ({ at, before, after }) => html`<p class="change">
       <strong>${after > before ? "▲ Rose" : "▼ Fell"}</strong> from ${figure(before, metric)} to ${figure(after, metric)} at about ${moment(at)}.

@@ -12,8 +12,18 @@ import {
   range,
   scaleOf,
   sentence,
+  term,
 } from "./format.js";
-import { amend, html, link, useEffect, useRef, useState, useTitle } from "./kit.js";
+import {
+  amend,
+  html,
+  link,
+  useEffect,
+  useLayoutEffect,
+  useRef,
+  useState,
+  useTitle,
+} from "./kit.js";
 
 const PAGE = 50;
 const SORTS = [
@@ -22,6 +32,21 @@ const SORTS = [
   ["volume", "Volume"],
   ["name", "Name"],
 ];
+
+// Where the reader was in the list.
+export const place = { address: "#/", scroll: 0 };
+
+function usePlace() {
+  useLayoutEffect(() => {
+    const note = () =>
+      /^#?\/?(\?|$)/.test(location.hash) &&
+      Object.assign(place, { address: location.hash || "#/", scroll: scrollY });
+    if (place.address === (location.hash || "#/")) scrollTo(0, place.scroll);
+    note();
+    for (const name of ["scroll", "hashchange"]) addEventListener(name, note);
+    return () => ["scroll", "hashchange"].forEach((name) => removeEventListener(name, note));
+  }, []);
+}
 
 export function Campaigns({ params, metrics, metric, status }) {
   useTitle("Campaigns");
@@ -36,7 +61,8 @@ export function Campaigns({ params, metrics, metric, status }) {
     limit: PAGE,
     offset: (page - 1) * PAGE,
   };
-  const { data, total, error, key, current } = useAnswer("posteriors", asked);
+  const { data, total, error, key, current } = useAnswer("posteriors", asked, { keep: true });
+  usePlace();
   const [failure, setFailure] = useState();
   const choose = (changes) => amend({ page: null, ...changes });
   if (current && data && !total && !search && !status?.campaigns) return html`<${Welcome} />`;
@@ -52,7 +78,7 @@ export function Campaigns({ params, metrics, metric, status }) {
       <button aria-pressed=${!!reverse} onClick=${() => choose({ reverse: reverse ? null : 1 })}>
         ${reverse ? "↑ Reversed" : "↓ Reverse"}
       </button>
-      <button onClick=${() => download(metric.name).catch(setFailure)}>Export CSV</button>
+      <button onClick=${() => download(metric.name).then(setFailure, setFailure)}>Export CSV</button>
     </div>
     <${Problem} error=${failure ?? (!rows && error)} />
     ${rows?.length > 0 && html`<${Table} rows=${rows} metric=${metric} asked=${key} />`}
@@ -83,8 +109,14 @@ function Table({ rows, metric, asked }) {
   const table = useRef();
   const shown = useRef({});
   // Rows keep their places under the pointer or the keyboard, and only their figures move.
-  if (shown.current.asked === asked && table.current?.matches(":hover, :focus-within")) {
-    const fresh = new Map(rows.map((row) => [row.campaign, row]));
+  const held = shown.current.asked === asked && table.current?.matches(":hover, :focus-within");
+  const name = held ? shown.current.rows.map((row) => row.campaign) : [];
+  const strayed = name.some((each) => !rows.some((row) => row.campaign === each));
+  const own = useAnswer(strayed && "posteriors", { metric: metric.name, name });
+  if (held) {
+    const fresh = new Map(
+      [...((own.current && own.data) || []), ...rows].map((row) => [row.campaign, row]),
+    );
     const kept = shown.current.rows.map((row) => fresh.get(row.campaign) ?? row);
     const names = new Set(kept.map((row) => row.campaign));
     rows = [...kept, ...rows.filter((row) => !names.has(row.campaign))].slice(0, PAGE);
@@ -98,7 +130,7 @@ function Table({ rows, metric, asked }) {
     <thead><tr>
       <th scope="col">Campaign</th><th scope="col" class="number">Estimate</th>
       <th scope="col" colspan="2">${interval}</th>
-      <th scope="col" class="number">${sentence(metric.volume)}</th><th scope="col">Verdict and flags</th>
+      <th scope="col" class="number">${term(metric.volume)}</th><th scope="col">Verdict and flags</th>
     </tr></thead>
     <tbody>
       ${rows.map(
@@ -107,7 +139,7 @@ function Table({ rows, metric, asked }) {
         <td class="number estimate">${figure(row.mean, metric, row.sd)}</td>
         <td class="drawn"><${Bar} of=${row} scale=${scale} /></td>
         <td class="range">${range(row, metric)}</td>
-        <td class="number volume" data-unit=${metric.volume}>${count(row[metric.volume])}</td>
+        <td class="number volume" data-unit=${term(metric.volume).toLowerCase()}>${count(row[metric.volume])}</td>
         <td class="notes"><${Verdict} of=${row} /><${Flags} flags=${row.flags} /></td>
       </tr>`,
       )}
@@ -117,13 +149,14 @@ function Table({ rows, metric, asked }) {
 
 function Pages({ page, total }) {
   const last = Math.ceil(total / PAGE);
+  const turn = (to) => (amend({ page: to }), scrollTo(0, 0));
   return html`<nav class="controls pages" aria-label="Pages">
     <span class="grow aside">${count(total)} campaign${total === 1 ? "" : "s"}${last > 1 && `, page ${count(page)} of ${count(last)}`}</span>
     ${
       (last > 1 || page > 1) &&
       html`
-      <button disabled=${page <= 1} onClick=${() => amend({ page: Math.min(page - 1, last) })}>Previous</button>
-      <button disabled=${page >= last} onClick=${() => amend({ page: page + 1 })}>Next</button>`
+      <button disabled=${page <= 1} onClick=${() => turn(Math.min(page - 1, last))}>Previous</button>
+      <button disabled=${page >= last} onClick=${() => turn(page + 1)}>Next</button>`
     }
   </nav>`;
 }

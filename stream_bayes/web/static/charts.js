@@ -1,6 +1,6 @@
 // The two charts, drawn by uPlot. Lines differ in dash as well as in colour.
 
-import { figure } from "./format.js";
+import { figure, usualRange } from "./format.js";
 import { html, useEffect, useRef, useState } from "./kit.js";
 
 const DASHES = [[], [9, 4], [3, 3], [12, 3, 3, 3]];
@@ -117,7 +117,8 @@ export function DensityChart({ data: { x, curves, what_if, prior_density }, metr
       dash: [5, 4],
       values: prior_density,
     });
-  const axes = [{ values: ticks(metric), space: 85, size: 30 }, { show: false }];
+  const space = 45 + 9 * figure(x.at(-1), metric, (x.at(-1) - x[0]) / 5).length;
+  const axes = [{ values: ticks(metric), space, size: 30 }, { show: false }];
   return html`<${Chart} description=${`The posterior density of ${metric.quantity}`} x=${x} lines=${lines} options=${{ axes, range: [0, top * 1.06] }} />`;
 }
 
@@ -130,10 +131,13 @@ export function HistoryChart({ data: { periods, changes }, metric }) {
     ...(periods[at + 1]?.start > period.end ? [[period.end - 0.5]] : []),
   ]);
   const values = (kind, field) => points.map(([, period]) => period?.[kind][field] ?? null);
-  const lines = [
+  const kinds = [
     ["posterior", "Each period, with its interval"],
     ["cumulative", "As it stood by then"],
-  ].flatMap(([kind, label], n) => [
+  ];
+  // With one period the two are the same.
+  kinds.length = Math.min(periods.length, 2);
+  const lines = kinds.flatMap(([kind, label], n) => [
     { values: values(kind, "ci_high") },
     { values: values(kind, "ci_low") },
     { label, stroke: series(n), dash: DASHES[n], values: values(kind, "mean") },
@@ -159,11 +163,14 @@ export function HistoryChart({ data: { periods, changes }, metric }) {
   const options = {
     time: true,
     axes: [
-      { space: 80, values: dates, size: 30 },
-      { values: ticks(metric), size: 68 },
+      { space: 80, values: dates, size: 44 },
+      {
+        values: ticks(metric),
+        size: (_, labels) => 20 + 8 * Math.max(4, ...(labels ?? []).map((each) => each.length)),
+      },
     ],
-    bands: [0, 1].map((n) => ({ series: [3 * n + 1, 3 * n + 2], fill: `${series(n)}30` })),
-    range: usualRange(periods.flatMap((period) => [period.posterior, period.cumulative])),
+    bands: kinds.map((_, n) => ({ series: [3 * n + 1, 3 * n + 2], fill: `${series(n)}30` })),
+    range: padded(usualRange(periods.flatMap((period) => [period.posterior, period.cumulative]))),
     mark,
   };
   return html`<${Chart} description=${`The history of ${metric.quantity}, in UTC`} x=${points.map(([at]) => at)} lines=${lines} options=${options} />`;
@@ -182,23 +189,13 @@ function dates(_, times) {
     minute: "2-digit",
     second: times[1] - times[0] < 60 ? "2-digit" : undefined,
   };
-  return times.map((time) =>
-    new Date(time * 1000).toLocaleString("en-GB", time % 86_400 ? clock : day),
+  const spelt = (time, form) => new Date(time * 1000).toLocaleString("en-GB", form);
+  return times.map((time, at) =>
+    time % 86_400 ? `${spelt(time, clock)}\n${at ? "" : spelt(time, day)}` : spelt(time, day),
   );
 }
 
-// A period with almost no data has a band that would flatten all the others.
-function usualRange(beliefs) {
-  const width = (each) => each.ci_high - each.ci_low;
-  const known = beliefs.filter((each) => width(each) >= 0).sort((a, b) => width(a) - width(b));
-  const usual = known.filter(
-    (each) => width(each) <= 6 * width(known[Math.floor(known.length * 0.8)]),
-  );
-  if (!usual.length) return [0, 1];
-  const [low, high] = [
-    Math.min(...usual.map((each) => each.ci_low)),
-    Math.max(...usual.map((each) => each.ci_high)),
-  ];
+function padded([low, high]) {
   const margin = (high - low) / 12 || 1;
   return [low < 0 ? low - margin : Math.max(low - margin, 0), high + margin];
 }

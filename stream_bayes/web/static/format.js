@@ -17,6 +17,13 @@ const FLAGS = {
     "No campaign has had the success event. Check its name.",
   ],
   control_guessed: ["control guessed", "The control is only the first variant by name."],
+  prior_not_learned: ["prior not learned", "There are too few campaigns to learn a prior from."],
+  grid_inexact: ["approximate", "The integration may be off by more than a millionth."],
+  no_values: ["no values", "No order has come yet."],
+  no_spread: ["no spread", "All values are the same so far, so their spread is unknown."],
+  spread_inexact: ["spread inexact", "Users' totals are so large and alike that rounding shows."],
+  no_exposure: ["no exposure", "There are events or values, but no exposure or trials yet."],
+  negative_values: ["negative values", "A stored wait is negative, so there is no estimate."],
 };
 const VERDICTS = {
   winner: ["★", "Winner"],
@@ -27,7 +34,12 @@ const VERDICTS = {
 const DASH = "–";
 
 export const count = (x) =>
-  x == null ? DASH : x.toLocaleString("en", { maximumFractionDigits: x < 100 ? 1 : 0 });
+  x == null
+    ? DASH
+    : x.toLocaleString(
+        "en",
+        Math.abs(x) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 },
+      );
 
 // A few digits, or as many more as it takes to show `spread`.
 export function figure(x, metric, spread, fewest = 3) {
@@ -38,7 +50,7 @@ export function figure(x, metric, spread, fewest = 3) {
   const size = Math.abs(x);
   return x.toLocaleString("en", {
     style: metric.is_chance ? "percent" : "decimal",
-    notation: x && (size < 1e-7 || size > 1e15) ? "scientific" : "standard",
+    notation: x && (size < 1e-7 || size > 1e9) ? "scientific" : "standard",
     minimumSignificantDigits: x ? digits : 1,
     maximumSignificantDigits: digits,
   });
@@ -68,6 +80,8 @@ export function span(seconds) {
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+export const term = (field) => (field === "n" ? "Values" : sentence(field.replaceAll("_", " ")));
+
 const flag = (name) => FLAGS[name] ?? [name.replaceAll("_", " ")];
 
 export const Flags = ({ flags = [] }) =>
@@ -91,13 +105,22 @@ export function Verdict({ of: { verdict, winner } }) {
   </span>`;
 }
 
-// A scale for several intervals. One vast interval must not shrink all the others to dots.
+// An interval with almost no data behind it would shrink all the others to dots.
+export function usualRange(beliefs) {
+  const width = (each) => each.ci_high - each.ci_low;
+  const known = beliefs.filter((each) => width(each) >= 0).sort((a, b) => width(a) - width(b));
+  const widest =
+    known.length > 2 ? 12 * width(known[Math.floor((known.length - 1) * 0.8)]) : Infinity;
+  const usual = known.filter((each) => width(each) <= widest);
+  return [
+    Math.min(...usual.map((each) => each.ci_low)),
+    Math.max(...usual.map((each) => each.ci_high)),
+  ];
+}
+
 export function scaleOf(rows) {
-  const drawn = rows.filter((row) => row.ci_low != null && row.ci_high != null);
-  const known = drawn.filter((row) => !row.flags?.includes("prior_dominated"));
-  const chosen = known.length ? known : drawn;
-  const low = Math.min(...chosen.map((row) => row.ci_low));
-  const high = Math.max(...chosen.map((row) => row.ci_high));
+  const known = rows.filter((row) => row.ci_low != null && !row.flags?.includes("prior_dominated"));
+  const [low, high] = usualRange(known.length ? known : rows);
   const margin = (high - low) / 25 || 1;
   return (x) => Math.min(Math.max((100 * (x - low + margin)) / (high - low + 2 * margin), 0), 100);
 }

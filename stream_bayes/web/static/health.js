@@ -1,7 +1,7 @@
 // How the installation is doing.
 
 import { useAnswer } from "./api.js";
-import { count, moment, sentence, span } from "./format.js";
+import { Problem, count, moment, sentence, span } from "./format.js";
 import { html, link, useTitle } from "./kit.js";
 
 const LEDGER = {
@@ -17,12 +17,13 @@ const OFTEN = { campaign: null, poll: 1500 };
 const Figure = ({ name, children, note }) =>
   html`<div><dt>${name}</dt><dd>${children}${note && html`<small>${note}</small>`}</dd></div>`;
 
-export function Health({ status }) {
+export function Health({ status, trouble }) {
   useTitle("Health");
-  const alerts = useAnswer("alerts", { limit: 20 }, OFTEN).data;
+  const { data: alerts, error } = useAnswer("alerts", { limit: 20 }, OFTEN);
   const rejected = useAnswer("rejected", { limit: 20 }, OFTEN).data;
   return html`
     <h1>Health</h1>
+    <${Problem} error=${error} />
     ${
       status &&
       html`
@@ -30,7 +31,7 @@ export function Health({ status }) {
         <dl class="figures">
           <${Figure} name="Backlog" note=${status.backlog ? `the oldest has waited ${span(status.lag)}` : "entries unread"}>${count(status.backlog)}<//>
           <${Figure} name="Throughput" note="messages a second">${count(status.throughput)}<//>
-          <${Figure} name="Worker" note=${status.worker?.replace(/:[^:]*$/, "")}>${status.worker ? "Running" : "None"}<//>
+          <${Figure} name="Worker" note=${status.worker?.replace(/:[^:]*$/, "")}>${trouble ? "Unknown" : status.worker ? "Running" : "None"}<//>
           <${Figure} name="Standing by" note="ready to take over">${count(status.standbys.length)}<//>
           <${Figure} name="Campaigns">${count(status.campaigns)}<//>
         </dl>

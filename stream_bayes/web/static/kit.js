@@ -2,10 +2,12 @@
 
 export const html = htm.bind(preact.h);
 export const { render } = preact;
-export const { useEffect, useRef, useState } = preactHooks;
+export const { useEffect, useLayoutEffect, useRef, useState } = preactHooks;
 
 export function query(params) {
-  const given = Object.entries(params).filter(([, value]) => value != null && value !== "");
+  const given = Object.entries(params)
+    .flatMap(([name, value]) => [value].flat().map((each) => [name, each]))
+    .filter(([, value]) => value != null && value !== "");
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 

@@ -45,6 +45,7 @@ function Page() {
   const first = useRef(true);
   useEffect(() => {
     if (!first.current) main.current.focus({ preventScroll: true });
+    if (view) scrollTo(0, 0);
     first.current = false;
   }, [view]);
   const locked = [401, 403].includes(metrics.error?.status);
@@ -65,7 +66,7 @@ function Page() {
         locked
           ? html`<${Locked} message=${metrics.error.message} />`
           : metric
-            ? html`<${View} params=${params} metrics=${metrics.data} metric=${metric} status=${live.status} />`
+            ? html`<${View} params=${params} metrics=${metrics.data} metric=${metric} status=${live.status} trouble=${live.trouble} />`
             : html`<${Problem} error=${metrics.error} />`
       }
     </main>

@@ -1,0 +1,51 @@
+"""What the commands that keep running share."""
+
+import json
+import logging
+import signal
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stream_bayes.client import Client
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        return json.dumps(
+            {"time": time, "level": record.levelname, "message": super().format(record)}
+        )
+
+
+def as_service(stop: Callable[[], None], json_logs: bool) -> list[int]:
+    """Log, and call `stop` at a signal. The list gains the signals as they come."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _JsonLines() if json_logs else logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    )
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    signals: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        signals.append(number)
+        # A second signal ends the process at once, which loses nothing either.
+        signal.signal(number, signal.SIG_DFL)
+        stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+    return signals
+
+
+def warn_if_forgetful(client: "Client") -> None:
+    from stream_bayes.store.link import Link
+    from stream_bayes.store.server import may_forget
+
+    with Link(client.redis) as link:
+        if may_forget(link):
+            logging.getLogger("stream_bayes").warning(
+                "this Redis has no append-only file, so if it crashes it forgets all events and"
+                " counts since its last snapshot. Set appendonly to yes."
+            )

@@ -1,0 +1,65 @@
+"""Trimming entries that have been counted, and that no other reader still needs."""
+
+from math import ceil
+
+from redis import ResponseError
+
+from stream_bayes.config import Config
+from stream_bayes.store.keys import Keys
+from stream_bayes.store.lease import Lease
+from stream_bayes.store.link import Link, pairs
+from stream_bayes.store.progress import entry_order
+from stream_bayes.store.server import server_time
+from stream_bayes.store.streams import sources_by_stream
+
+_STEP_BYTES, _STEP_ENTRIES = 64 << 20, 500_000
+# Enough of its nodes to measure a stream of a few hundred megabytes whole.
+_SAMPLES = 80_000
+
+
+def trimmed_streams(config: Config) -> list[str]:
+    """The stream of imports is not among them, as it keeps nothing that has been counted."""
+    keys = Keys(config.namespace)
+    own = {keys.events, *map(keys.source, config.sources)}
+    sources = sources_by_stream(config).items()
+    return [name for name, each in sources if (name in own if each.trim is None else each.trim)]
+
+
+def trim(lease: Lease, stream: str, counted: str, seconds: float, most_bytes: float) -> bool:
+    """One step, of whole nodes. Returns whether any went, in which case more may follow."""
+    link = lease.link
+    if link.call("TYPE", stream) != b"stream" or not (length := link.call("XLEN", stream)):
+        return False
+    needed = min([_after(counted), *_needed_by_groups(link, stream, lease.keys.group)])
+    size = _size(link, stream)
+    step = min(ceil(length * _STEP_BYTES / max(size, 1)), _STEP_ENTRIES)
+    if size > most_bytes:
+        step = min(step, ceil(length * (1 - most_bytes / size)))
+    else:
+        needed = min(needed, (max(round((server_time(link) - seconds) * 1000), 0), 0))
+    lease.write("shorten", [stream], ["{}-{}".format(*needed), step])
+    return bool(link.call("XLEN", stream) < length)
+
+
+def _needed_by_groups(link: Link, stream: str, mirror: str) -> list[tuple[int, int]]:
+    """For each other group, the first entry that it has not acknowledged."""
+    needed = []
+    for group in map(pairs, link.call("XINFO", "GROUPS", stream)):
+        if group[b"name"] != mirror.encode():
+            needed.append(_after(group[b"last-delivered-id"].decode()))
+            if oldest := link.call("XPENDING", stream, group[b"name"], "-", "+", 1):
+                needed.append(entry_order(oldest[0][0].decode()))
+    return needed
+
+
+def _size(link: Link, stream: str) -> int:
+    try:
+        return int(link.call("MEMORY", "USAGE", stream, "SAMPLES", _SAMPLES) or 0)
+    except ResponseError:
+        # Some servers forbid it. Age still bounds the stream.
+        return 0
+
+
+def _after(entry: str) -> tuple[int, int]:
+    millis, sequence = entry_order(entry)
+    return millis, min(sequence + 1, 2**64 - 1)

@@ -1,0 +1,97 @@
+"""Trimming, lost entries, and servers that would not keep the counts."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+
+import pytest
+from support import DAY, ROOT, count, event, ledger, rate, running, toml, wait_for
+
+from stream_bayes import Client, ConfigError, Worker
+
+
+def fill(redis, stream, ages, each=1000, padding=""):
+    pipeline = redis.pipeline(transaction=False)
+    for age in ages:
+        millis = round((time.time() - age) * 1000)
+        for number in range(each):
+            pipeline.xadd(stream, event("c", "click", padding=padding), id=f"{millis}-{number}")
+    return pipeline.execute()
+
+
+def test_counted_entries_go_after_a_day_but_only_from_our_own_streams(redis):
+    config = toml('sources = { a.stream = "theirs", b = { stream = "lent", trim = true }, c = {} }')
+    streams = ("sb:events", "sb:source:c", "lent", "theirs")
+    for stream in streams:
+        fill(redis, stream, [2 * DAY, DAY / 2])
+    for _ in range(2):
+        Worker(redis, config).drain()
+    # Redis trims whole nodes of up to 100 entries.
+    assert [redis.xlen(stream) // 101 for stream in streams] == [9, 9, 9, 19]
+    assert (rate(redis, "ctr:c"), ledger(redis)) == ((8000, 0), {"applied": 8000})
+
+
+def test_nothing_goes_that_another_group_has_not_acknowledged(redis):
+    ids = fill(redis, "sb:events", [2 * DAY])
+    redis.xgroup_create("sb:events", "other", "0")
+    for step, first_kept in ((None, 0), ("read", 0), ("some", 500), ("all", 800)):
+        if step == "read":
+            redis.xreadgroup("other", "reader", {"sb:events": ">"}, count=800)
+        elif step:
+            redis.xack("sb:events", "other", *ids[: 500 if step == "some" else 800])
+        Worker(redis).drain()
+        assert 0 <= first_kept - ids.index(redis.xrange("sb:events", count=1)[0][0]) < 100
+
+
+@pytest.mark.parametrize("size", [100, 50_000])
+def test_a_running_worker_keeps_its_stream_to_a_size_and_loses_nothing(real, size):
+    each = 5_000_000 // size
+    with running(real, toml("worker.keep_events_mb = 2")):
+        fill(real, "sb:events", [3, 2, 1], each, "x" * size)
+        wait_for(lambda: ledger(real) == {"applied": 3 * each})
+        wait_for(lambda: real.memory_usage("sb:events", samples=0) < 2.2 * 2**20)
+    assert real.memory_usage("sb:events", samples=0) > 2**20
+    assert ledger(real) == {"applied": 3 * each}
+
+
+def test_lost_entries_raise_an_alert_and_show_in_the_exit_status(cli, real, url):
+    count(real, [event("c", "click")])
+    cli("status", redis=url)
+    for _ in range(5):
+        real.xadd("sb:events", event("c", "click"), maxlen=2, approximate=False)
+    for _ in range(2):
+        Worker(real).drain()
+    assert [(each.kind, each.details) for each in Client(real).alerts()] == [
+        ("lost", {"entries": 3})
+    ]
+    assert cli("status", "--json", redis=url, status=3).json["lost"] == 3
+
+
+def test_a_server_that_evicts_any_key_is_refused(real):
+    try:
+        real.config_set("maxmemory", "1gb", "maxmemory-policy", "volatile-lru")
+        Worker(real).drain()
+        real.config_set("maxmemory-policy", "allkeys-lru")
+        with pytest.raises(ConfigError, match="noeviction"):
+            Worker(real).drain()
+    finally:
+        real.config_set("maxmemory", "0", "maxmemory-policy", "noeviction")
+
+
+def test_a_worker_warns_in_json_of_a_server_that_forgets(url):
+    command = [sys.executable, "-m", "stream_bayes", "worker", "--json-logs", "--redis", url]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        first = json.loads(process.stderr.readline())
+        process.kill()
+    assert (first["level"], "append-only" in first["message"]) == ("WARNING", True)
+
+
+def test_the_manuals_integration_tests_pass(tmp_path):
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / "testing.md").read_text(), re.DOTALL
+    )
+    (tmp_path / "test_pipeline.py").write_text(code)
+    command = [sys.executable, "-m", "pytest", "-p", "no:schemathesis"]
+    assert b"2 passed" in subprocess.run(command, cwd=tmp_path, capture_output=True).stdout
