@@ -32,6 +32,8 @@ class Report(NamedTuple):
     news: dict[str, News]
 
 
+# What overflows is left out of the hashes, and supports no verdict.
+@np.errstate(all="ignore")
 def report(
     config: Config, arms: Arms, dispersion: Dispersion, priors: Priors, notes: Mapping[str, Notes]
 ) -> Report:

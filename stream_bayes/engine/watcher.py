@@ -1,5 +1,6 @@
 """Looking for changes in campaigns' rates, as each hour ends and after late events."""
 
+import logging
 import time
 from collections.abc import Callable
 
@@ -16,6 +17,8 @@ from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.dispersion import settled_hour
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.watching import new_changes, watched
+
+log = logging.getLogger("stream_bayes")
 
 _SLICE = 250
 # Halfway through a backfill, trials without their successes would look like a change.
@@ -73,5 +76,10 @@ class Watcher:
             self.step()
 
     def _look(self, keys: Hashes) -> list[News]:
-        arms = Arms(self._totals, keys, self._clock())
-        return new_changes(self._metrics, arms, self._notebook.notes, self._retractions)
+        try:
+            arms = Arms(self._totals, keys, self._clock())
+            return new_changes(self._metrics, arms, self._notebook.notes, self._retractions)
+        except Exception:
+            # The same history would defeat every worker, and counting matters more than alerts.
+            log.exception("%d campaigns could not be looked at for changes", len(keys))
+            return []

@@ -32,7 +32,7 @@ def overdispersed(metric: Metric, arms: Arms) -> Mask:
     )
     whole, parts = metric.sampled(arms.seen_by(metric)), metric.sampled(found.sums)
     finished = np.isfinite(found.starts) & (found.ends <= settled_hour(metric, arms.now))
-    kept = finished[found.periods] & (parts.size >= whole.enough[found.arms])
+    kept = finished[found.periods] & (parts.size > 0) & (parts.size >= whole.enough[found.arms])
     owners, total, size = found.arms[kept], parts.total[kept], parts.size[kept]
     mean = ratio(
         np.bincount(owners, total, len(arms)), floats(np.bincount(owners, size, len(arms)))

@@ -56,7 +56,7 @@ def is_weekly(change: RateChange, record: Record) -> bool:
     day = change.at // DAY * DAY - 7 * DAY
     before, *later = (record.between(day + n * DAY, day + (n + 1) * DAY)[0] for n in (-1, 0, 1))
     shift = _shift(change.before, change.after)
-    alike = any(_shift(before, after) / shift > 0.5 for after in later)
+    alike = any(_shift(before, after) * shift > shift**2 / 2 for after in later)
     return bool(alike and record.ends[-1] - change.at < _LONGEST_WEEKEND)
 
 

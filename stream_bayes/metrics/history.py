@@ -97,6 +97,7 @@ class ArmHistory:
         events = self.arms.known_events if self.metric.on_the_clock else self.metric.events
         return float(self.arms.earliest("first", events)[self.arm])
 
+    @np.errstate(all="ignore")
     def _posteriors(self, metric: Metric, sums: Sums, listed: Mask) -> list[Posterior]:
         if not listed.any():
             return []

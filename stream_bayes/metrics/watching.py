@@ -31,6 +31,7 @@ def watched(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
     return dict(rates.values())
 
 
+@np.errstate(all="ignore")
 def new_changes(
     metrics: Mapping[str, Metric],
     arms: Arms,
@@ -84,6 +85,8 @@ def _reviews(
         (row, _flipped(each, flipped[row])) for row, each in enumerate(found) if each
     ):
         record = Record(starts, ends, events[row], exposure[row])
+        if change.before == change.after:
+            continue
         if not (may_be_lag(change, looks[row], record) or is_weekly(change, record)):
             look = replace(
                 looks[row], until=float(ends[-1]), exposure=record.between(change.at, until)[1]

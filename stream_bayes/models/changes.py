@@ -269,7 +269,7 @@ def _swing(hours: _Counts) -> Floats:
 
 def _located(
     starts: Floats, ends: Floats, counts: _Counts, shift: float, noise: float, cycle: float
-) -> RateChange:
+) -> RateChange | None:
     """The likeliest step of about this size, by generalised least squares on the rates' roots."""
     expected = counts.exposure * counts.events.sum() / counts.exposure.sum()
     apart, hourly = starts[:, None] - starts, ends - starts < DAY
@@ -285,6 +285,9 @@ def _located(
     # The sharp edge of an ordinary day is a step too, but a much smaller one.
     large = (after - before) / (after + before) / np.tanh(np.clip(shift, -1, 1) / 2) > 0.5
     at = 1 + int(np.lexsort([scores, large])[-1])
+    # Beside a count of 1e18 the others are lost in rounding, and there may be no step left.
+    if not abs(after[at - 1] - before[at - 1]) > 0:
+        return None
     settled = max(ends[at], min(starts[at] + 3 * HOUR, ends[-1]))
     return RateChange(
         float(starts[at]), float(settled), float(before[at - 1]), float(after[at - 1])
