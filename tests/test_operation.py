@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+from redis import OutOfMemoryError
 from support import DAY, ROOT, count, event, ledger, rate, running, toml, wait_for
 
 from stream_bayes import Client, ConfigError, Worker
@@ -78,6 +79,19 @@ def test_a_server_that_evicts_any_key_is_refused(real):
             Worker(real).drain()
     finally:
         real.config_set("maxmemory", "0", "maxmemory-policy", "noeviction")
+
+
+def test_a_full_server_is_drained_and_takes_events_again(real):
+    sent = len(fill(real, "sb:events", [1], 2000, "x" * 10_000))
+    try:
+        real.config_set("maxmemory", real.info("memory")["used_memory"] - 2_000_000)
+        with pytest.raises(OutOfMemoryError):
+            real.xadd("sb:events", event("c", "click"))
+        Worker(real, toml("")).drain()
+        count(real, [event("c", "click")])
+    finally:
+        real.config_set("maxmemory", "0")
+    assert (rate(real, "ctr:c"), ledger(real)) == ((sent + 1, 0), {"applied": sent + 1})
 
 
 def test_a_worker_warns_in_json_of_a_server_that_forgets(url):

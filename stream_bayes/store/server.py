@@ -60,6 +60,11 @@ def check_keeps_data(link: Link) -> None:
         )
 
 
+def is_nearly_full(link: Link) -> bool:
+    info = _info(link, "memory")
+    return 0 < 0.9 * int(info.get("maxmemory", 0)) < int(info.get("used_memory", 0))
+
+
 def may_forget(link: Link) -> bool:
     return _info(link, "persistence").get("aof_enabled") == "0"
 

@@ -1,9 +1,11 @@
 """A namespace's health, read afresh so that it is true with or without a worker."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
+from redis import OutOfMemoryError
 
 from stream_bayes.config import Config
 from stream_bayes.store import streams
@@ -67,7 +69,8 @@ def stand_by(link: Link, keys: Keys, name: str) -> None:
     """Show that a worker is ready to take over."""
     now = server_time(link)
     link.call("ZREMRANGEBYSCORE", keys.standbys, "-inf", now - _STANDBY_SECONDS)
-    link.call("ZADD", keys.standbys, now, name)
+    with suppress(OutOfMemoryError):
+        link.call("ZADD", keys.standbys, now, name)
 
 
 def worker_time(link: Link, keys: Keys) -> float | None:

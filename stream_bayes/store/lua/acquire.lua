@@ -8,6 +8,8 @@ end
 if tonumber(redis.call('HGET', KEYS[1], 'format') or 0) > tonumber(ARGV[5]) then
   return 0
 end
+-- First, or a full server would refuse the rest.
+redis.call('DEL', KEYS[2])
 redis.call('HSET', KEYS[1], 'fence', ARGV[1], 'format', ARGV[5])
 redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
 return 1

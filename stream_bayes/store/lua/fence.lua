@@ -8,6 +8,8 @@ end
 if (redis.call('HGET', KEYS[3], 'revision') or '') ~= ARGV[4] then
   return 'the configuration has changed'
 end
+-- A full server runs a script whole if its first write frees memory. So the worker can drain it.
+redis.call('DEL', KEYS[2])
 redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
 
 local function type_of(key)
