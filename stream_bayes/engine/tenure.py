@@ -36,8 +36,7 @@ from stream_bayes.store.lease import Lease, Refused, read_state
 from stream_bayes.store.link import Link
 from stream_bayes.store.progress import Cursor, Progress, Published, entry_order
 from stream_bayes.store.reader import Reader
-from stream_bayes.store.server import is_nearly_full
-from stream_bayes.store.trimming import trim, trimmed_streams
+from stream_bayes.store.trimming import trim
 
 log = logging.getLogger("stream_bayes")
 
@@ -256,18 +255,9 @@ class Tenure:
         return moved, lost
 
     def _trim(self, *, thoroughly: bool) -> None:
-        settings, more = self._config.worker, True
-        room = 0 if is_nearly_full(self._lease.link) else settings.keep_events_mb * 2**20
-        while more:
-            cursors = (
-                (name, self.progress.cursors[name].entry) for name in trimmed_streams(self._config)
-            )
-            more = (
-                sum(trim(self._lease, *cursor, settings.keep_events, room) for cursor in cursors)
-                > 0
-            )
-            self._trim_at = time.monotonic() + (0 if more else _TRIM_SECONDS)
-            more &= thoroughly
+        while (more := trim(self._lease, self._config, self.progress.cursors)) and thoroughly:
+            pass
+        self._trim_at = time.monotonic() + (0 if more else _TRIM_SECONDS)
 
     def _expire(self) -> None:
         now = self._clock()

@@ -1,15 +1,15 @@
 """Trimming entries that have been counted, and that no other reader still needs."""
 
+from collections.abc import Mapping
 from math import ceil
 
 from redis import ResponseError
 
 from stream_bayes.config import Config
-from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.link import Link, pairs
-from stream_bayes.store.progress import entry_order
-from stream_bayes.store.server import server_time
+from stream_bayes.store.progress import Cursor, entry_order
+from stream_bayes.store.server import is_nearly_full, server_time
 from stream_bayes.store.streams import sources_by_stream
 
 _STEP_BYTES, _STEP_ENTRIES = 64 << 20, 500_000
@@ -17,16 +17,22 @@ _STEP_BYTES, _STEP_ENTRIES = 64 << 20, 500_000
 _SAMPLES = 80_000
 
 
-def trimmed_streams(config: Config) -> list[str]:
-    """The stream of imports is not among them, as it keeps nothing that has been counted."""
-    keys = Keys(config.namespace)
-    own = {keys.events, *map(keys.source, config.sources)}
-    sources = sources_by_stream(config).items()
-    return [name for name, each in sources if (name in own if each.trim is None else each.trim)]
+def trim(lease: Lease, config: Config, cursors: Mapping[str, Cursor]) -> bool:
+    """One step for each stream, of whole nodes. Returns whether any went, so more may follow.
+
+    The stream of imports is left to the heartbeat, as it keeps nothing that has been counted.
+    """
+    own, settings = {lease.keys.events, *map(lease.keys.source, config.sources)}, config.worker
+    room = 0 if is_nearly_full(lease.link) else settings.keep_events_mb * 2**20
+    shortened = [
+        _shorten(lease, stream, cursors[stream].entry, settings.keep_events, room)
+        for stream, source in sources_by_stream(config).items()
+        if (stream in own if source.trim is None else source.trim)
+    ]
+    return any(shortened)
 
 
-def trim(lease: Lease, stream: str, counted: str, seconds: float, most_bytes: float) -> bool:
-    """One step, of whole nodes. Returns whether any went, in which case more may follow."""
+def _shorten(lease: Lease, stream: str, counted: str, seconds: float, most_bytes: float) -> bool:
     link = lease.link
     if link.call("TYPE", stream) != b"stream" or not (length := link.call("XLEN", stream)):
         return False
