@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
 from multiprocessing import get_context
@@ -15,12 +16,13 @@ from statistics import median
 
 import live
 import numpy as np
+import polars as pl
 import workloads
 from redis import Redis
 
 from stream_bayes import Client
 
-CAMPAIGNS, SUBSCRIBERS, BATCH = 100_000, 200, 1000
+CAMPAIGNS, SUBSCRIBERS = 100_000, 200
 
 
 def measure(url: str, scale: float) -> str:
@@ -32,7 +34,9 @@ def measure(url: str, scale: float) -> str:
     with live.worker(url, workloads.ONE_METRIC), _server(url) as port, _traffic(url, count):
         time.sleep(3 * scale)
         lines = [_first_paint(port), *_calls(port, count, round(500 * scale) + 5)]
-        lines += [asyncio.run(_subscribed(port, client)), _posts(port, client, count, scale)]
+        lines.append(asyncio.run(_subscribed(port, client)))
+        events = workloads.events(round(1_000_000 * scale), campaigns=count)
+        lines += [_posts(port, client, events, *way) for way in ((1000, 1), (1000, 4), (10_000, 1))]
     heading = f"{count:,} campaigns, and {live.RATE:,} plain entries a second:"
     return "\n  ".join([heading, *filter(None, lines)])
 
@@ -139,12 +143,17 @@ async def _subscribed(port: int, client: Client) -> str:
     )
 
 
-def _posts(port: int, client: Client, count: int, scale: float) -> str:
-    events = workloads.events(round(2_000_000 * scale), campaigns=count)
-    bodies = [part.write_json().encode() for part in events.iter_slices(BATCH)]
-    connection, started = http.client.HTTPConnection("127.0.0.1", port), time.perf_counter()
-    for body in bodies:
-        _timed(connection, "/api/events", body)
+def _posts(port: int, client: Client, events: pl.DataFrame, batch: int, senders: int) -> str:
+    bodies = [part.write_json().encode() for part in events.iter_slices(batch)]
+
+    def send(own: list[bytes]) -> None:
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        for body in own:
+            _timed(connection, "/api/events", body)
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(senders) as threads:
+        list(threads.map(send, (bodies[n::senders] for n in range(senders))))
     rate = events.height / (time.perf_counter() - started)
     assert not client.status().rejected
-    return f"POSTs of {BATCH:,} events, one at a time: {rate:,.0f} events a second  target 200,000"
+    return f"POSTs of {batch:,}, {senders} at a time: {rate:,.0f} events a second  target 200,000"
