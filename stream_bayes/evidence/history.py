@@ -16,6 +16,7 @@ SERIES_ID = pl.struct(tallies.SERIES).hash().alias("series")
 _NOT_HELD = ("key", "series", *tallies.BUCKETED, "onset")
 # Parts merge one at a time, which bounds both the pause and the extra memory.
 _PARTS, _MERGES_AT_ONCE, _MOST_RUNS = 16, 4, 3
+_LARGE_MERGE = 300_000
 _PART_STARTS = np.arange(1, _PARTS, dtype=np.uint64) << np.uint64(60)
 
 
@@ -83,6 +84,8 @@ class History:
 
     def __init__(self) -> None:
         self._parts: list[list[Past]] = [[] for _ in range(_PARTS)]
+        self._scattered: dict[int, int] = {}
+        """The parts whose old run is still in pieces, with their number."""
 
     def add(self, past: Past) -> None:
         order = np.argsort(past.keys, kind="stable")
@@ -91,22 +94,31 @@ class History:
             if len(stretches):
                 runs.append(past.chosen(stretches))
 
-    def join(self) -> None:
-        """Make each part one run. For what has been loaded, which needs no adding up."""
-        for runs in filter(None, self._parts):
-            whole = Past.joined(runs)
-            runs[:] = [whole.ordered(whole.keys)]
+    def loaded(self) -> None:
+        """All that has been added so far needs no adding up."""
+        self._scattered = {n: len(runs) for n, runs in enumerate(self._parts) if len(runs) > 1}
 
     def tidy(self, now: float) -> None:
-        crowded = sorted(enumerate(self._parts), key=lambda part: -len(part[1]))
-        for number, runs in crowded[:_MERGES_AT_ONCE]:
+        self._gather_a_part()
+        whole = (part for part in enumerate(self._parts) if part[0] not in self._scattered)
+        for number, runs in sorted(whole, key=lambda part: -len(part[1]))[:_MERGES_AT_ONCE]:
             if len(runs) > _MOST_RUNS:
                 # Each part has a ratio of its own, or all would reach their largest merge at once.
                 young = sum(run.rows.height for run in runs[1:])
                 kept = int(young * (4 + number / 2) < runs[0].rows.height)
                 runs[kept:] = [_merged(Past.joined(runs[kept:]), now)]
+                if runs[-1].rows.height > _LARGE_MERGE:
+                    return
+
+    def _gather_a_part(self) -> None:
+        """One at a time, as the allocator is slow to give back what a copy of them all frees."""
+        if self._scattered:
+            number, count = self._scattered.popitem()
+            whole = Past.joined(self._parts[number][:count])
+            self._parts[number][:count] = [whole.ordered(whole.keys)]
 
     def of(self, keys: Hashes) -> list[Past]:
+        self._gather_a_part()
         ordered = np.sort(keys)
         parts = zip(self._parts, np.split(ordered, ordered.searchsorted(_PART_STARTS)), strict=True)
         found = ((run, matches(run.keys, own)) for runs, own in parts if len(own) for run in runs)

@@ -88,7 +88,7 @@ class Totals:
 
     def finish_loading(self) -> None:
         if self._loaded:
-            self._history.join()
+            self._history.loaded()
             self._replace_settled(tallies.stack(self._loaded))
             self._loaded = []
 
