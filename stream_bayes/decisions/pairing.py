@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from stream_bayes.decisions.contrasts import Pairs
+from stream_bayes.events.arrays import ranges
 from stream_bayes.evidence.buckets import FINEST, HOUR
-from stream_bayes.evidence.history import ranges
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.metric import Metric, Sample
 from stream_bayes.metrics.sums import Indices, Sums

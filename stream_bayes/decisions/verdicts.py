@@ -10,7 +10,7 @@ from stream_bayes.decisions.delays import shares_changed, under_delays
 from stream_bayes.decisions.experiments import Experiments
 from stream_bayes.decisions.obstacles import Verdict, obstacles
 from stream_bayes.decisions.pairing import paired
-from stream_bayes.evidence.history import ranges
+from stream_bayes.events.arrays import ranges
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.metrics.sums import Indices
 from stream_bayes.models.distribution import Floats, Mask

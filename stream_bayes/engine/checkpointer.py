@@ -119,9 +119,7 @@ class Checkpointer:
 def _merge(
     group: list[int], stored: dict[int, bytes], held: dict[int, int], tail: Tail, now: float
 ) -> dict[int, bytes]:
-    old = [
-        tail.amended(each, held[n]) for n, blob in stored.items() for each in shards.decoded(blob)
-    ]
+    old = [each for n, blob in stored.items() for each in tail.shard(blob, held[n])]
     merged = shards.by_shard([*old, *tail.frames(held, group)], now)
     return {
         number: tallies.to_bytes(merged[number]) if number in merged else b"" for number in group

@@ -70,7 +70,7 @@ def load(lease: Lease, helper: Helper, state: State, totals: Totals, seen: Seen)
 
 
 def _unpacked(stored: list[tuple[int, bytes]], tail: Tail) -> _Unpacked:
-    frames = [tail.amended(each, at) for at, blob in stored for each in shards.decoded(blob)]
+    frames = [each for at, blob in stored for each in tail.shard(blob, at)]
     frames = [live for frame in frames if (live := tallies.live(frame)).height]
     others = [frame for frame in frames if not shards.holds_amounts(frame)]
     amounts = [frame for frame in frames if shards.holds_amounts(frame)]

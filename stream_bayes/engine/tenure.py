@@ -23,12 +23,12 @@ from stream_bayes.events.arrays import keep_heap
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.split import split_in_advance
 from stream_bayes.evidence import tallies
-from stream_bayes.evidence.buckets import HOUR
 from stream_bayes.evidence.ledger import Ledger
 from stream_bayes.evidence.records import Record
 from stream_bayes.evidence.seen import Seen
 from stream_bayes.evidence.totals import Totals, keys_of
 from stream_bayes.metrics.alerts import Alert
+from stream_bayes.metrics.dispersion import settled_hour
 from stream_bayes.store import heartbeat, streams
 from stream_bayes.store.alerts import raise_alert
 from stream_bayes.store.commit import Commit
@@ -68,7 +68,6 @@ class Tenure:
         self._watcher = Watcher(
             helper, self._totals, notebook, config.metrics, upkeep.in_force(lease), clock
         )
-        self._settle = min(metric.settle for metric in config.metrics.values())
         self._importing_until = self._trim_at = 0.0
         self._seconds = {"counting_seconds": 0.0, "publishing_seconds": 0.0}
         self._commands: list[tuple[Entries, streams.Ends]] = []
@@ -164,7 +163,8 @@ class Tenure:
         if (frame := record.tallies) is None or frame.is_empty():
             return
         self._publisher.note_changed(self._totals.add(frame))
-        finished = (self._clock() - self._settle) // HOUR * HOUR * 1e6
+        now = self._clock()
+        finished = max(settled_hour(each, now) for each in self._config.metrics.values()) * 1e6
         if frame["first"].to_numpy().min() < finished:
             late = keys_of(tallies.live(frame).filter(pl.col("first") < finished))
             self._publisher.note_late(late)

@@ -59,3 +59,10 @@ def as_series(column: pa.Array | pa.ChunkedArray, chosen: NDArray[Any] | None = 
     if chosen is not None:
         series = series.gather(chosen)
     return series.dt.total_seconds(fractional=True) if series.dtype == pl.Duration else series
+
+
+def ranges(starts: NDArray[np.intp], sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The numbers in all of these ranges."""
+    shifts: NDArray[np.intp] = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    shifts += np.arange(len(shifts))
+    return shifts

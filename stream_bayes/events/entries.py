@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_bayes.events.arrays import as_series, binary, take
+from stream_bayes.events.arrays import as_series, binary, ranges, take
 from stream_bayes.events.limits import MAX_SECONDS_AHEAD
 from stream_bayes.events.paths import normal
 
@@ -169,8 +169,7 @@ class Entries:
 
     def _chosen(self, indices: Indices) -> Self:
         widths = self.widths[indices]
-        shifts = np.repeat(self._ends[indices] - np.cumsum(widths), widths)
-        places = np.arange(len(shifts)) + shifts
+        places = ranges(self._ends[indices] - widths, widths)
         ids = take(self.ids, indices)
         return type(self)(ids, widths, self.spellings, self.codes[places], self._at(places))
 

@@ -65,8 +65,8 @@ class Rows:
         order = self._messages.entries[holders] * _PLACES_IN_ENTRY + places
         added = {"repeats": self.repeats[row], "order": order, "first": first, "last": last}
         if imported:
-            dated = events["ts"].is_not_null() if "ts" in events.columns else None
-            added["dated"] = np.zeros(len(row), bool) if dated is None else dated
+            has_ts = "ts" in events.columns
+            added["dated"] = events["ts"].is_not_null() if has_ts else np.zeros(len(row), bool)
         kept = [column for column in events if column.name not in ("row", "ts")]
         return pl.DataFrame(kept + [pl.Series(name, values) for name, values in added.items()])
 

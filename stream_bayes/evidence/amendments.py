@@ -4,8 +4,6 @@ Each is one record in the log, so it takes effect at once however many shards it
 function of single tallies, which readers and checkpoints apply to all that came before it.
 """
 
-from zlib import crc32
-
 import msgspec
 import polars as pl
 
@@ -28,10 +26,6 @@ class _Amendment(msgspec.Struct, frozen=True):
 
     def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
         return frame.filter(~self.hits(frame))
-
-    @property
-    def tags(self) -> set[int] | None:
-        return None if self.campaigns is None else {crc32(name.encode()) for name in self.campaigns}
 
 
 class Retract(_Amendment, frozen=True, tag="retract"):

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from stream_bayes.events.arrays import ranges
 from stream_bayes.evidence import buckets, tallies
 from stream_bayes.evidence.hashing import Hashes
 
@@ -18,13 +19,6 @@ _NOT_HELD = ("key", "series", *tallies.BUCKETED, "onset")
 _PARTS, _MERGES_AT_ONCE, _MOST_RUNS = 16, 4, 3
 _LARGE_MERGE = 300_000
 _PART_STARTS = np.arange(1, _PARTS, dtype=np.uint64) << np.uint64(60)
-
-
-def ranges(starts: Indices, sizes: Indices) -> Indices:
-    """The numbers in all of these ranges."""
-    shifts: Indices = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-    shifts += np.arange(len(shifts))
-    return shifts
 
 
 def matches(ordered: Hashes, keys: Hashes) -> Indices:

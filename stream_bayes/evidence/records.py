@@ -128,7 +128,7 @@ class Tail:
         for chunk, rows in self._beyond(held, only):
             spells = amended_at.searchsorted(chunk.positions[rows])
             for part in np.split(rows, np.flatnonzero(np.diff(spells)) + 1):
-                if (frame := self.amended(chunk.frame[part], chunk.positions[part[0]])).height:
+                if (frame := self._amended(chunk.frame[part], chunk.positions[part[0]])).height:
                     yield frame
 
     def _beyond(
@@ -141,7 +141,11 @@ class Tail:
             if len(rows := np.flatnonzero(chunk.positions > reached[chunk.shards])):
                 yield chunk, rows
 
-    def amended(self, frame: pl.DataFrame, position: int) -> pl.DataFrame:
+    def shard(self, stored: bytes, position: int) -> list[pl.DataFrame]:
+        """A shard's frame as it now is. One that has been emptied holds no bytes, and has none."""
+        return [self._amended(tallies.from_bytes(stored), position)] if stored else []
+
+    def _amended(self, frame: pl.DataFrame, position: int) -> pl.DataFrame:
         """Tallies or amounts that were stored at this position, as they now are."""
         if shards.holds_amounts(frame):
             return frame.filter(~pl.col("campaign").is_in(self._removed_tags(position)))
@@ -155,7 +159,7 @@ class Tail:
     def amended_shards(self, held: Mapping[int, int]) -> set[int]:
         numbers: set[int] = set()
         for position, amendment in self._amendments:
-            touched = set(shards.of_tags(amendment.tags))
+            touched = set(shards.of_campaigns(amendment.campaigns))
             if isinstance(amendment, Remove):
                 touched.update(range(shards.TALLY_SHARDS, shards.SHARDS))
             numbers.update(n for n in touched if held.get(n, position) < position)

@@ -24,14 +24,12 @@ def shard_numbers(frame: pl.DataFrame) -> NDArray[np.uint32]:
     return (campaign_tags(frame["campaign"]) >> 24).astype(np.uint32)
 
 
-def of_tags(tags: Collection[int] | None) -> list[int]:
+def of_campaigns(names: Collection[str] | None) -> list[int]:
     """The shards that hold the tallies of these campaigns, or of all."""
-    return list(range(TALLY_SHARDS)) if tags is None else sorted({tag >> 24 for tag in tags})
-
-
-def decoded(stored: bytes) -> list[pl.DataFrame]:
-    """A shard that has been emptied holds no bytes."""
-    return [tallies.from_bytes(stored)] if stored else []
+    if names is None:
+        return list(range(TALLY_SHARDS))
+    named = pl.DataFrame({"campaign": list(names)}, {"campaign": pl.String})
+    return sorted(set(shard_numbers(named).tolist()))
 
 
 def by_shard(frames: Sequence[pl.DataFrame], now: float) -> dict[int, pl.DataFrame]:

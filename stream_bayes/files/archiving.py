@@ -137,7 +137,7 @@ def _choose(
     link: Link, stored: StoredEvidence, named: Collection[str], idle_since: float | None
 ) -> tuple[list[str], list[int]]:
     """The campaigns, and those of their tags that no other campaign has."""
-    numbers = shards.of_tags({crc32(name.encode()) for name in named} or None)
+    numbers = shards.of_campaigns(named or None)
     last: dict[str, int] = {}
     for frame in stored.of_shards(link, numbers):
         last |= dict(frame.group_by("campaign").agg(pl.col("last").max()).iter_rows())

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from stream_bayes.errors import InputError
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.encode import within_size
+from stream_bayes.evidence import tallies
 from stream_bayes.evidence.amendments import shares_arm
 from stream_bayes.evidence.coverage import (
     DAY_MICROSECONDS,
@@ -177,6 +178,4 @@ def _entries(part: Part, first: int, plan: _Plan) -> tuple[list[Fields], int]:
 def _payload(events: pl.DataFrame) -> bytes:
     if events.is_empty():
         return b""
-    events = events.drop("row").with_columns(pl.col("^ts$").cast(pl.Datetime("us")))
-    oldest = pl.CompatLevel.oldest()
-    return events.write_ipc_stream(None, compression="zstd", compat_level=oldest).getvalue()
+    return tallies.to_bytes(events.drop("row").with_columns(pl.col("^ts$").cast(pl.Datetime("us"))))

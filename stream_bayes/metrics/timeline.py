@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from stream_bayes.events.arrays import ranges
 from stream_bayes.evidence.buckets import DAY, FINEST, HOUR, Tiers
-from stream_bayes.evidence.history import SERIES_ID, Past, ranges
+from stream_bayes.evidence.history import SERIES_ID, Past
 from stream_bayes.metrics.lens import Lens
 from stream_bayes.metrics.sums import Indices, Members, Sums
 from stream_bayes.models.distribution import Floats, Mask, floats, ratio

@@ -7,12 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 
+from stream_bayes.evidence.buckets import DAY
 from stream_bayes.metrics.history import Period
 from stream_bayes.metrics.posterior import Posterior
 from stream_bayes.models.distribution import Floats
 from stream_bayes.pictures.canvas import canvas, styles
-
-_DAY = 86_400
 
 
 def draw_history(
@@ -37,7 +36,7 @@ def draw_history(
             label = name if len(histories) > 1 else "as it stood at each period's end"
             drawn.append(_band(axes, periods, totals, label, *next(style)))
         left, right = axes.get_xlim()
-        for number, at in enumerate(at / _DAY for at in changes if left <= at / _DAY <= right):
+        for number, at in enumerate(at / DAY for at in changes if left <= at / DAY <= right):
             axes.axvline(at, color="#555555", linestyle=":", label=None if number else "change")
         _frame(axes, np.concatenate(drawn, axis=1))
         axes.xaxis_date("UTC")
@@ -55,7 +54,7 @@ def _band(
 ) -> Floats:
     names = ("mean", "ci_low", "ci_high")
     values = np.array([[each.fields.get(name, np.nan) for each in beliefs] for name in names])
-    edges = np.ravel([(period.start, period.end) for period in periods]) / _DAY
+    edges = np.ravel([(period.start, period.end) for period in periods]) / DAY
     # The line breaks where there is no period.
     gaps = 2 * np.flatnonzero(edges[2::2] > edges[1:-1:2]) + 2
     days, steps = np.insert(edges, gaps, np.nan), np.insert(values.repeat(2, 1), gaps, np.nan, 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from threading import Lock
-from zlib import crc32
 
 import polars as pl
 
@@ -40,9 +39,8 @@ class StoredEvidence:
 
     def of_campaigns(self, link: Link, campaigns: Collection[str] | None) -> Iterator[pl.DataFrame]:
         """Their tallies, or everyone's, a few shards at a time. Retracted ones are among them."""
-        tags = None if campaigns is None else {crc32(name.encode()) for name in campaigns}
         names = pl.Series(list(campaigns or ()), dtype=pl.String).implode()
-        for frame in self.of_shards(link, shards.of_tags(tags)):
+        for frame in self.of_shards(link, shards.of_campaigns(campaigns)):
             frame = frame if campaigns is None else frame.filter(pl.col("campaign").is_in(names))
             if frame.height:
                 yield frame
@@ -61,7 +59,7 @@ class StoredEvidence:
                     held[number] = int(position)
                     if held[number] and stored is None:
                         raise damage(self._keys, key)
-                    frames += [self._tail.amended(f, held[number]) for f in shards.decoded(stored)]
+                    frames += self._tail.shard(stored, held[number])
                 frames += self._tail.frames(held, group)
                 self._tail.amended_arms.clear()
             if frames:
