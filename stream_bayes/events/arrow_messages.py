@@ -32,6 +32,18 @@ class ArrowRows(Table):
         ]
         return cls(columns, entries, np.array([each.num_rows for each in tables]), table)
 
+    def payload(self, chosen: Indices) -> bytes:
+        # The newer layout of texts would carry every row's along.
+        oldest, sink = pl.CompatLevel.oldest(), pa.BufferOutputStream()
+        columns = [
+            as_series(plain(column), chosen).to_arrow(compat_level=oldest)
+            for column in self.table.columns
+        ]
+        table = pa.Table.from_arrays(columns, self.table.column_names)
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return bytes(sink.getvalue())
+
     def payloads(self, chosen: Indices) -> list[bytes]:
         rows: list[dict[str, object]] = [{} for _ in chosen]
         for name, column in zip(self.table.column_names, self.table.columns, strict=True):

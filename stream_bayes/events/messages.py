@@ -40,6 +40,10 @@ class Messages(ABC):
         """For each of these messages, a payload that holds it alone. A flat entry has none."""
         return []
 
+    def payload(self, chosen: Indices) -> bytes:
+        """One that holds all of these messages."""
+        return b"\n".join(self.payloads(chosen))
+
     def locate(self, chosen: Indices) -> tuple[Indices, Indices]:
         """Each message's index into `entries`, and its place in that entry."""
         if len(self.entries) == len(self):

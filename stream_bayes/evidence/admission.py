@@ -1,17 +1,20 @@
-"""Refusing events whose names would take the evidence past its limits."""
+"""Refusing events of another partition, and those whose names would pass a limit."""
 
+import numpy as np
 import polars as pl
 
 from stream_bayes.events.cells import shown
 from stream_bayes.evidence.limits import Limits
+from stream_bayes.evidence.routing import homes, stray_reason
 from stream_bayes.evidence.totals import Totals, keys_of
 
 
 class Admission:
     """Serves one commit, and remembers what it has let in, which `totals` does not yet hold."""
 
-    def __init__(self, totals: Totals, limits: Limits) -> None:
-        self._totals, self._limits = totals, limits
+    def __init__(self, totals: Totals, limits: Limits, number: int = 0, among: int = 1) -> None:
+        """It admits to the partition of this `number`."""
+        self._totals, self._limits, self._number, self._among = totals, limits, number, among
         self._admitted: list[pl.DataFrame] = []
 
     def __call__(self, events: pl.DataFrame) -> dict[int, str]:
@@ -19,6 +22,12 @@ class Admission:
             events = events.with_columns(variant=pl.lit(None, pl.String))
         events = events.select("row", "campaign", "variant", "event")
         reasons: dict[int, str] = {}
+        if self._among > 1:
+            found = homes(events["campaign"], self._among)
+            if len(strays := np.flatnonzero(found != self._number)):
+                texts = map(stray_reason, found[strays].tolist())
+                reasons = dict(zip(events["row"].gather(strays), texts, strict=True))
+                events = events.filter(found == self._number)
         for field, key, excess in (
             ("event", "event_names", self._excess_events),
             ("campaign", "campaigns", self._excess_campaigns),

@@ -61,9 +61,15 @@ class Totals:
         self._settled_campaigns = 0
         self._unsettled_keys: set[int] = set()
         self.event_names: set[str] = set()
+        self.event_names_elsewhere: set[str] = set()
+        """Those that other partitions have."""
         self.variant_names: set[str] = set()
         self.began = math.inf
         """The time of the first event of all."""
+
+    @property
+    def known_events(self) -> set[str]:
+        return self.event_names | self.event_names_elsewhere
 
     @property
     def campaign_count(self) -> int:

@@ -46,7 +46,7 @@ class Arms(Sums):
             cache(lambda event: (tallies["event"] == event).to_numpy()),
             members,
             np.arange(len(heads)) < self.campaign_count,
-            totals.event_names,
+            totals.known_events,
             Lens(now),
         )
 

@@ -1,0 +1,43 @@
+"""Which partition a message belongs to."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes.events.decode import Decoder
+from stream_bayes.events.entries import Entries
+from stream_bayes.events.rows import Rows, alike
+from stream_bayes.events.split import split
+from stream_bayes.evidence.hashing import campaign_tags
+
+
+def homes(campaigns: pl.Series, partitions: int) -> NDArray[np.uint32]:
+    return campaign_tags(campaigns) % np.uint32(partitions)
+
+
+def stray_reason(home: int) -> str:
+    return f"its campaign belongs to partition {home}, where `rejected replay` will send it"
+
+
+def route(payload: bytes, decoder: Decoder, partitions: int) -> dict[int, bytes]:
+    """A payload for each partition that has any of its messages.
+
+    Those that yield no event go to the first, which rejects or filters them as usual.
+    """
+    if partitions == 1:
+        return {0: payload}
+    source = decoder.source
+    groups = split(Entries.of([(b"0-1", [source.payload.encode(), payload])]), source).groups
+    if not groups:
+        return {0: payload}
+    (messages,) = groups
+    rows = Rows(messages, np.zeros_like, alike(messages))
+    events = decoder.judge(rows.cells(source.paths)).events
+    home_of = np.zeros(len(rows.repeats), np.uint32)
+    if not events.is_empty():
+        home_of[events["row"].to_numpy()] = homes(events["campaign"], partitions)
+    used = np.unique(home_of).tolist()
+    if len(used) == 1:
+        return {used[0]: payload}
+    chosen = {home: rows.expand(np.flatnonzero(home_of == home).tolist())[1] for home in used}
+    return {home: messages.payload(each) for home, each in chosen.items()}
