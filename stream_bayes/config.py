@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from io import BytesIO, TextIOWrapper
 from os import PathLike
@@ -23,9 +23,10 @@ from stream_bayes.metrics.rules import Rule
 from stream_bayes.settings import Duration, EventName, Namespace, Number, Settings, explain, suggest
 
 _SHORTEST_LEASE = 0.1
-_OWN_KEYS = (
+MOST_PARTITIONS = 256
+OWN_KEYS = (
     "alerts|config|control|coverage|imported|imports|index|lease|log|notes|posterior|rank|rejected"
-    "|seen|shard|source|standbys|state|status|upkeep"
+    "|seen|shard|source|state|status|upkeep|workers"
 )
 
 
@@ -33,12 +34,6 @@ def _lease(seconds: float) -> float:
     if seconds < _SHORTEST_LEASE:
         raise ValueError('it must be at least "100ms"')
     return seconds
-
-
-def _one_partition(count: int) -> int:
-    if count != 1:
-        raise ValueError("this version runs one partition")
-    return count
 
 
 def _not_empty(name: str) -> str:
@@ -76,7 +71,7 @@ class Config(Settings):
     """Every key is optional. `Config()` gives the default metrics."""
 
     namespace: Namespace = "sb"
-    partitions: Annotated[int, Field(strict=True), AfterValidator(_one_partition)] = 1
+    partitions: Annotated[int, Field(strict=True, ge=1, le=MOST_PARTITIONS)] = 1
     worker: WorkerSettings = WorkerSettings()
     limits: Limits = Limits()
     metrics: dict[_Name, AnyMetric] = Field(default={}, validate_default=True)
@@ -106,7 +101,7 @@ class Config(Settings):
                     f"sources.{readers[source.stream]} and sources.{name} both read the stream"
                     f' "{source.stream}", which would count its events twice'
                 )
-            if re.fullmatch(rf"{re.escape(self.namespace)}:({_OWN_KEYS})(:.*)?", source.stream):
+            if re.fullmatch(rf"{re.escape(self.namespace)}:({OWN_KEYS})(:.*)?", source.stream):
                 raise ValueError(f'sources.{name}.stream is "{source.stream}", a key of the worker')
             readers[source.stream] = name
         return self
@@ -160,6 +155,10 @@ class Config(Settings):
         """The event names that no metric uses."""
         used = {event for metric in self.metrics.values() for event in metric.events}
         return sorted(set(events) - used)
+
+    def awaiting(self, known_events: Collection[str]) -> list[str]:
+        """The metrics that say something else until one of their events has been seen at all."""
+        return [name for name, metric in self.metrics.items() if metric.awaits(known_events)]
 
     @cached_property
     def needs(self) -> Needs:

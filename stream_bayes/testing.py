@@ -42,10 +42,11 @@ class Harness:
     def advance(self, duration: str) -> None:
         """Move the clock on by such as "24h". Events that are sent with no `ts` then follow it."""
         self.now += parse_duration(duration)
-        for stream, source in sources_by_stream(self._config).items():
-            # An entry's time is its id, which is never below the one before it.
-            if not self.redis.xrange(stream, int(self.now * 1000), count=1):
-                self.redis.xadd(stream, {source.payload: "[]"}, id=f"{int(self.now * 1000)}-0")
+        for partition in self.client.layout.partitions:
+            for stream, source in sources_by_stream(self._config, partition.keys).items():
+                # An entry's time is its id, which is never below the one before it.
+                if not self.redis.xrange(stream, millis := int(self.now * 1000), count=1):
+                    self.redis.xadd(stream, {source.payload: "[]"}, id=f"{millis}-0")
 
 
 @pytest.fixture

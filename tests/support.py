@@ -109,6 +109,19 @@ def all_hashes(redis):
     return {key: read_hash(redis, key) for key in keys}
 
 
+def published(client):
+    """Without what depends on when a worker looked."""
+    return {
+        (each.metric, each.campaign, each.variant): {
+            name: value if isinstance(value, str | list) else pytest.approx(value, rel=1e-9)
+            for name, value in each.fields.items()
+            if name != "updated_at" and not name.startswith("first_")
+        }
+        for metric in client.config().metrics
+        for each in client.posteriors(metric)
+    }
+
+
 def rate(redis, key):
     fields = read_hash(redis, key)
     return fields["successes"], fields["trials"]

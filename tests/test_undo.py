@@ -25,9 +25,9 @@ from support import (
 )
 
 from stream_bayes import Client, InputError, Worker
+from stream_bayes.backups import archiving
 from stream_bayes.engine import checkpointer
 from stream_bayes.engine.publisher import Publisher
-from stream_bayes.files import archiving
 
 NOW = int(Clock().now)
 BAD = (NOW // HOUR - 10) * HOUR

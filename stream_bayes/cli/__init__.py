@@ -9,6 +9,7 @@ import typer
 from stream_bayes.cli import (
     alerts,
     archiving,
+    backups,
     checking,
     deciding,
     demo,
@@ -48,7 +49,8 @@ app.command("import")(files.import_files)
 app.command()(files.analyze)
 app.command()(retracting.retract)
 app.command()(archiving.archive)
-app.command()(archiving.restore)
+app.command()(backups.backup)
+app.command()(backups.restore)
 app.add_typer(rejected.app, name="rejected")
 app.add_typer(checking.app, name="config")
 

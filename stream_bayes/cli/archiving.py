@@ -1,4 +1,4 @@
-"""`archive` and `restore`."""
+"""`archive`."""
 
 import time
 from pathlib import Path
@@ -16,10 +16,11 @@ from stream_bayes.cli.options import (
     connected,
     load,
 )
-from stream_bayes.cli.output import complain, print_json, printable
+from stream_bayes.cli.output import complain, counted, print_json, printable
 from stream_bayes.errors import InputError, StreamBayesError
 
 if TYPE_CHECKING:
+    from stream_bayes.backups.export_file import Archive
     from stream_bayes.client import Client
 
 
@@ -37,7 +38,7 @@ def archive(
     namespace: Namespace = None,
 ) -> None:
     """Move finished campaigns to a file, and free their memory."""
-    from stream_bayes.files.archiving import MOST_CAMPAIGNS, export
+    from stream_bayes.backups.archiving import MOST_CAMPAIGNS, export
     from stream_bayes.settings import parse_duration
 
     if not campaigns and idle is None:
@@ -50,58 +51,34 @@ def archive(
         if client.status().backlog:
             carry_out(client)
         names = [name.strip() for name in campaigns or ()]
-        manifest = export(client.redis, client.keys, file, names, idle_since)
+        manifest = export(client.layout, file, names, idle_since)
         if manifest:
-            _see_through(client, manifest.id, file)
+            _see_through(client, manifest, file)
     moved = manifest.campaigns if manifest else []
     if len(moved) == MOST_CAMPAIGNS:
         complain("That is as many as one archive holds. Run it again for any others.")
     if json:
         return print_json({"file": str(file) if moved else None, "campaigns": moved})
     print(
-        printable(f"Moved {_campaigns(moved)} to {file}." if moved else "No campaign is that idle.")
+        printable(
+            f"Moved {counted(len(moved), 'campaign')} to {file}."
+            if moved
+            else "No campaign is that idle."
+        )
     )
     return None
 
 
-def _see_through(client: "Client", id: str, file: Path) -> None:
-    from stream_bayes.store.link import Link
-    from stream_bayes.store.upkeep import read_task
+def _see_through(client: "Client", archive: "Archive", file: Path) -> None:
+    from stream_bayes.backups.archiving import merge, outcomes
 
     carry_out(client)
-    with Link(client.redis) as link:
-        task = read_task(link, client.keys, id)
-    if task and task.stage == "refused":
-        file.unlink()
-        raise StreamBayesError(f"nothing was archived: {task.reason}")
-    if not task or task.stage != "done":
+    tasks = outcomes(client.layout, archive).values()
+    if not tasks or any(each.stage == "waiting" for each in tasks):
         raise StreamBayesError(f"{file} is written, but no worker has removed its campaigns.")
-
-
-def restore(
-    file: Annotated[Path, typer.Argument(help="A file that `archive` wrote.")],
-    merge: Annotated[
-        bool, typer.Option("--merge", help="Add its campaigns to what is there.")
-    ] = False,
-    json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
-) -> None:
-    """Bring archived campaigns back. An archive counts once, however often it is restored."""
-    from stream_bayes.files import archiving
-
-    if not merge:
-        raise InputError("an archive is added to what is there, so say --merge.")
-    with connected(redis, load(config), namespace) as client:
-        manifest, sent = archiving.merge(client.redis, client.keys, file, lambda: carry_out(client))
-        carry_out(client)
-    if json:
-        return print_json({"campaigns": manifest.campaigns, "already_restored": not sent})
-    done = f"restored {_campaigns(manifest.campaigns)}." if sent else "already restored."
-    print(printable(f"{file}: {done}"))
-    return None
-
-
-def _campaigns(names: list[str]) -> str:
-    return f"{len(names):,} campaign{'s' * (len(names) != 1)}"
+    for refused in (each for each in tasks if each.stage == "refused"):
+        if any(each.stage == "done" for each in tasks):
+            merge(client.layout, file, archive, lambda: carry_out(client))
+            carry_out(client)
+        file.unlink()
+        raise StreamBayesError(f"nothing was archived: {refused.reason}")

@@ -20,6 +20,7 @@ def check(
 ) -> None:
     """Check a configuration and say how it is understood. No server is needed."""
     from stream_bayes.config import Config
+    from stream_bayes.store.keys import Keys
     from stream_bayes.store.streams import sources_by_stream
 
     path = file or config
@@ -28,7 +29,9 @@ def check(
         return print(settings.as_json())
     lines = [f"{path} is valid." if path else "No file was given. These are the defaults."]
     lines += [f"namespace  {settings.namespace}"]
-    lines += [f"stream     {name}" for name in sources_by_stream(settings)]
+    lines += [f"partitions {settings.partitions}"] * (settings.partitions > 1)
+    first = Keys(settings.namespace, 0, settings.partitions)
+    lines += [f"stream     {name}" for name in sources_by_stream(settings, first)]
     for name, metric in settings.metrics.items():
         lines.append(f"metric     {name} ({metric.model}): {metric.describe()}")
     print("\n".join(map(printable, lines)))

@@ -26,7 +26,7 @@ from stream_bayes.cli.options import (
     connected,
     load,
 )
-from stream_bayes.cli.output import complain, moment, print_json, printable
+from stream_bayes.cli.output import complain, counted, moment, print_json, printable
 from stream_bayes.cli.posteriors import first_campaigns, print_posteriors
 from stream_bayes.errors import InputError
 
@@ -90,7 +90,7 @@ def import_files(
             named, map=maps, set=sets, rename=renames, count=counts, value=values
         )
         importer = Importer(
-            Imports(client.redis, client.keys),
+            list(map(Imports, client.layout.fixed_partitions())),
             Decoder(mapped, settings.needs, time.time_ns() // 1000, reject_silent=False),
             Options(decimal, dates, sheet, keep_totals),
             named.paths,
@@ -153,7 +153,7 @@ def analyze(
                     notify("reading")
             _account(file, reading.report, settings)
             if duplicates:
-                complain(f"{file.name}: left out {_rows(duplicates, 'duplicate ')}.")
+                complain(f"{file.name}: left out {counted(duplicates, 'duplicate row')}.")
             bad += reading.report.bad
     limit, found = limit or (None if json or csv else TABLE_LIMIT), {}
     for name, summaries in analysis.summaries(control).items():
@@ -221,12 +221,12 @@ def _account(file: "File", report: "Report", config: "Config") -> None:
     readings = ", and ".join(f'{how} in "{path}"' for path, how in report.readings.items())
     others = "; the others count" * bool(report.good)
     notes = {
-        f"left out {_rows(report.bad, 'bad ')}{others}.": report.bad,
-        _left_out(report.totals, "total "): report.totals,
-        _left_out(report.notes, "comment "): report.notes,
+        f"left out {counted(report.bad, 'bad row')}{others}.": report.bad,
+        _left_out(report.totals, "total row"): report.totals,
+        _left_out(report.notes, "comment row"): report.notes,
         f"read {readings}.": readings,
-        f"filtered out {_rows(report.filtered)}.": report.filtered,
-        f"{_rows(report.empty)} had only blanks to count.": report.empty,
+        f"filtered out {counted(report.filtered, 'row')}.": report.filtered,
+        f"{counted(report.empty, 'row')} had only blanks to count.": report.empty,
         f"no metric uses the events {unused}.": unused,
     }
     for note in (note for note, applies in notes.items() if applies):
@@ -235,11 +235,11 @@ def _account(file: "File", report: "Report", config: "Config") -> None:
 
 def _left_out(lines: list[int], kind: str) -> str:
     listed = ", ".join(map(str, lines[:_MOST_LISTED])) + ", …" * (len(lines) > _MOST_LISTED)
-    return f"left out {_rows(len(lines), kind)}, at line {listed}."
+    return f"left out {counted(len(lines), kind)}, at line {listed}."
 
 
 def _verdict(outcome: "Outcome") -> str:
-    earlier, rows = outcome.earlier, _rows(outcome.report.good)
+    earlier, rows = outcome.earlier, counted(outcome.report.good, "row")
     if earlier and earlier.finished:
         return f"already imported at {moment(earlier.at)}, so nothing was sent."
     if earlier:
@@ -255,7 +255,3 @@ def _as_dict(outcome: "Outcome") -> dict[str, object]:
         "already_imported": bool(earlier and earlier.finished),
         "replaced": bool(outcome.replaced),
     }
-
-
-def _rows(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}row{'s' * (count != 1)}"

@@ -73,7 +73,7 @@ def carry_out(client: "Client") -> None:
     """Wait for the lease holder to deal with all that is waiting, or take the lease and do it."""
     from stream_bayes.engine.worker import Worker
 
-    Worker(client.redis, namespace=client.keys.namespace).drain()
+    Worker(client.server, namespace=client.layout.namespace).drain()
 
 
 @contextmanager
@@ -82,12 +82,11 @@ def connected(url: str, config: "Config | None", namespace: str | None) -> Itera
     from redis import RedisError
 
     from stream_bayes.client import Client
-    from stream_bayes.store.server import explain
 
     client = Client(url, config, namespace=namespace)
     try:
         yield client
     except RedisError as error:
-        raise StreamBayesError(explain(client.redis, error)) from None
+        raise StreamBayesError(client.server.explain(error)) from None
     finally:
-        client.redis.close()
+        client.server.close()

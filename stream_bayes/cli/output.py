@@ -43,6 +43,14 @@ def moment(seconds: float) -> str:
         return "an unknown time"
 
 
+def counted(count: int, noun: str) -> str:
+    """
+    >>> counted(1, "row"), counted(1000, "bad row")
+    ('1 row', '1,000 bad rows')
+    """
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def figure(value: float | None, *, spread: float | None = None) -> str:
     """Four digits, or as many more as it takes to show a spread this small."""
     if value is None:

@@ -1,5 +1,6 @@
 """`show` and `status`."""
 
+import re
 import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -129,7 +130,7 @@ def status(
     with connected(redis, load(config), namespace) as client:
         health = client.status()
     if json:
-        print_json(asdict(health) | {"warnings": health.warnings})
+        print_json(asdict(health))
     else:
         _print_status(health)
     raise typer.Exit(UNCOUNTED if health.lost else 0)
@@ -140,12 +141,17 @@ def _print_status(health: "Status") -> None:
     lines |= {"standbys": ", ".join(health.standbys)} if health.standbys else {}
     if health.heartbeat_at:
         lines["heartbeat"] = f"{max(time.time() - health.heartbeat_at, 0):,.1f} s ago"
-    lines |= {"streams": ", ".join(health.streams), "metrics": ", ".join(health.metrics)}
+    streams = dict.fromkeys(re.sub(r"^(\{.*)\.\d+\}", r"\1.*}", name) for name in health.streams)
+    lines |= {"streams": ", ".join(streams), "metrics": ", ".join(health.metrics)}
     lines |= {name: f"{getattr(health, name):,}" for name in ("campaigns", *_LEDGER)}
     if health.ids_since is not None:
         hours = max(time.time() - health.ids_since, 0) / 3600
         lines["ids held"] = f"{health.ids:,}, since {moment(health.ids_since)} ({hours:,.1f} hours)"
     for name, text in lines.items():
         print(f"{name:<11}{printable(text)}")
+    for each in health.partitions if len(health.partitions) > 1 else ():
+        holder = printable(each.worker or "no worker")
+        work = f"{each.campaigns:,} campaigns, backlog {each.backlog:,}"
+        print(f"partition  {each.number}: {work}, {holder}")
     for warning in health.warnings:
         print(f"warning    {printable(warning)}")

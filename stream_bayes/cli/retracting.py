@@ -95,6 +95,8 @@ def _report(client: "Client", id: str, *, as_json: bool) -> None:
     else:
         print(printable(f"Retracted {_counts(record.counts)}."))
         print(f"To reverse it: stream-bayes retract --undo {id}")
+    if record.reason and record.stage == "done":
+        raise StreamBayesError(f"in some partitions nothing was retracted: {record.reason}")
 
 
 def _print_effect(effect: "Effect", *, as_json: bool, aside: bool) -> None:

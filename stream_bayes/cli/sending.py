@@ -54,10 +54,10 @@ def _check(client: "Client", fields: dict[str, Any]) -> None:
     from stream_bayes.events.entries import Entries
     from stream_bayes.store.streams import sources_by_stream
 
-    config = client.config()
+    config, keys = client.config(), client.layout.partitions[0].keys
     items = [item for name, text in flat_fields(fields).items() for item in (name.encode(), text)]
     decoder = Decoder(
-        sources_by_stream(config)[client.keys.events], config.needs, time.time_ns() // 1000
+        sources_by_stream(config, keys)[keys.events], config.needs, time.time_ns() // 1000
     )
     for rejection in decoder.decode(Entries.of([(b"0-1", items)])).rejections:
         raise InputError(f"{rejection.reason}. Nothing was sent.")

@@ -40,12 +40,13 @@ def as_service(stop: Callable[[], None], json_logs: bool) -> list[int]:
 
 
 def warn_if_forgetful(client: "Client") -> None:
-    from stream_bayes.store.link import Link
-    from stream_bayes.store.server import may_forget
+    from stream_bayes.store.fitness import may_forget
 
-    with Link(client.redis) as link:
-        if may_forget(link):
-            logging.getLogger("stream_bayes").warning(
-                "this Redis has no append-only file, so if it crashes it forgets all events and"
-                " counts since its last snapshot. Set appendonly to yes."
-            )
+    for partition in client.layout.partitions:
+        with partition.link() as link:
+            if may_forget(link):
+                return logging.getLogger("stream_bayes").warning(
+                    "this Redis has no append-only file, so if it crashes it forgets all events and"
+                    " counts since its last snapshot. Set appendonly to yes."
+                )
+    return None

@@ -102,7 +102,7 @@ def up(
         _server(client, redis, data or Path(typer.get_app_dir("stream-bayes")) / "data"),
         serving(client, listener, access) as address,
     ):
-        worker = Worker(client.redis, settings, namespace=namespace)
+        worker = Worker(client.server, settings, namespace=namespace)
         as_service(worker.stop, json_logs)
         warn_if_forgetful(client)
         log.info("the dashboard is at %s", address)
@@ -116,7 +116,7 @@ def _server(client: "Client", url: str, folder: Path) -> Iterator[None]:
     from stream_bayes.store.local import durable_server, find_server
 
     try:
-        client.redis.ping()
+        client.ping()
     except redis.ConnectionError as error:
         if url != DEFAULT_URL or isinstance(
             error, redis.AuthenticationError | redis.BusyLoadingError

@@ -34,7 +34,7 @@ def worker(
 
     settings = load(config)
     with connected(redis, settings, namespace) as client:
-        running = Worker(client.redis, settings, namespace=namespace)
+        running = Worker(client.server, settings, namespace=namespace)
         signals = as_service(running.stop, json_logs)
         if not drain:
             warn_if_forgetful(client)
@@ -64,7 +64,7 @@ def forward(
 
     with connected(redis, load(config), namespace) as client:
         client.config()
-        forwarder = Forwarder(client.redis, webhook, namespace=client.keys.namespace, name=name)
+        forwarder = Forwarder(client.server, webhook, namespace=client.layout.namespace, name=name)
         as_service(forwarder.stop, json_logs)
         if not drain:
             forwarder.run()

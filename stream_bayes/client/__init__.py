@@ -8,5 +8,5 @@ from stream_bayes.client.upkeep import Upkeep
 class Client(Sending, Deciding, Upkeep):
     """`redis` is a URL or a redis-py client, which is never altered. Safe to share among threads.
 
-    Only the namespace of a `config` is used: readers follow the one that the workers store.
+    Only the namespace and partitions of a `config` are used: it follows the one that workers store.
     """

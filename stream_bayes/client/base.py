@@ -2,16 +2,15 @@
 
 from datetime import date
 
-from redis import Redis
+from redis import Redis, RedisCluster
 
 from stream_bayes.config import Config
 from stream_bayes.errors import InputError
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.settings import suggest
 from stream_bayes.store.configs import Revision, load_config
-from stream_bayes.store.keys import Keys
-from stream_bayes.store.link import Link
-from stream_bayes.store.server import connect
+from stream_bayes.store.layout import Layout
+from stream_bayes.store.server import AnyServer, Server
 
 Name = str | int
 Moment = date | float | str
@@ -20,17 +19,28 @@ Moment = date | float | str
 
 class Base:
     def __init__(
-        self, redis: Redis | str, config: Config | None = None, *, namespace: str | None = None
+        self, redis: AnyServer, config: Config | None = None, *, namespace: str | None = None
     ) -> None:
-        self.redis = connect(redis)
-        self.keys = Keys.chosen(config.namespace if config else None, namespace)
+        self.server = Server.of(redis)
+        self.layout = Layout(self.server, config, namespace)
         self._revision: Revision | None = None
+
+    @property
+    def redis(self) -> Redis | RedisCluster:
+        return self.server.redis
+
+    def ping(self) -> None:
+        """Raises unless every partition's server answers."""
+        for partition in self.layout.partitions:
+            with partition.link() as link:
+                link.call("PING")
 
     def config(self) -> Config:
         """The configuration that the workers follow."""
-        with Link(self.redis) as link:
-            stored = self._revision = load_config(link, self.keys, self._revision)
-        return stored.config if stored else Config(namespace=self.keys.namespace)
+        first = self.layout.partitions[0]
+        with first.link() as link:
+            stored = self._revision = load_config(link, first.keys, self._revision)
+        return stored.config if stored else Config(namespace=self.layout.namespace)
 
     def metric(self, name: str) -> Metric:
         """The settings that the workers follow for one metric."""

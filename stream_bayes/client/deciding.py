@@ -118,6 +118,7 @@ class Deciding(Reading):
             raise InputError(f'the control is "{control}"; it must be one of {", ".join(arms)}.')
         config = self.config()
         config = config.with_control([name], control) if control else config
-        found = self._past.posteriors(name, campaigns, config, self._learned_priors(config))
+        priors = self._learned_priors(config, campaigns[0])
+        found = self._past.posteriors(name, campaigns, config, priors)
         own = [each for each in found if each.metric == metric]
         return Comparison(own[0], own[1:]) if own else None

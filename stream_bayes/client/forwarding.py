@@ -1,4 +1,4 @@
-"""Delivering alerts to a webhook, at least once and in order."""
+"""Delivering alerts to a webhook, at least once and in each campaign's order."""
 
 import json
 import logging
@@ -8,14 +8,13 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from redis import Redis, RedisError
+from redis import RedisError
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.metrics.alerts import Alert
 from stream_bayes.store.alerts import acknowledge, undelivered
-from stream_bayes.store.keys import Keys
-from stream_bayes.store.link import Link
-from stream_bayes.store.server import connect, explain
+from stream_bayes.store.layout import Layout, Partition
+from stream_bayes.store.server import AnyServer, Server
 
 log = logging.getLogger("stream_bayes")
 
@@ -35,7 +34,7 @@ class Forwarder:
 
     def __init__(
         self,
-        redis: Redis | str,
+        redis: AnyServer,
         webhook: str,
         *,
         namespace: str | None = None,
@@ -51,7 +50,7 @@ class Forwarder:
             raise ConfigError(
                 "the webhook must be an http:// or https:// address with no user name."
             )
-        self._redis, self._keys = connect(redis), Keys.chosen(None, namespace)
+        self._layout = Layout(Server.of(redis), None, namespace)
         self._webhook, self._group = webhook, f"forwarder:{name}"
         self._opener = build_opener(_NoRedirects)
         self._stopping = False
@@ -70,22 +69,25 @@ class Forwarder:
     def deliver(self, wait: float = 0) -> str | None:
         """Deliver all that is waiting. Returns what went wrong, if anything did."""
         try:
-            with Link(self._redis) as link:
-                while not self._stopping and (
-                    found := undelivered(link, self._keys, self._group, wait)
-                ):
-                    entry, alert = found
-                    if alert:
-                        self._post(alert)
-                    acknowledge(link, self._keys, self._group, entry)
+            for partition in self._layout.partitions:
+                self._deliver_from(partition, wait if partition.keys.number == 0 else 0)
         except RedisError as error:
-            return explain(self._redis, error)
+            return self._layout.server.explain(error)
         except HTTPError as error:
             error.close()
             return f"the webhook answered with status {error.code}."
         except (OSError, HTTPException) as error:
             return f"the webhook could not be reached: {getattr(error, 'reason', error)}."
         return None
+
+    def _deliver_from(self, partition: Partition, wait: float) -> None:
+        keys, group = partition.keys, self._group
+        with partition.link() as link:
+            while not self._stopping and (found := undelivered(link, keys, group, wait)):
+                entry, alert = found
+                if alert:
+                    self._post(alert)
+                acknowledge(link, keys, group, entry)
 
     def stop(self) -> None:
         self._stopping = True

@@ -13,11 +13,10 @@ from stream_bayes.metrics.posterior import Posterior
 from stream_bayes.models.changes import RateChange
 from stream_bayes.models.distribution import floats
 from stream_bayes.settings import suggest
+from stream_bayes.store import rankings
 from stream_bayes.store.alerts import notes_of
-from stream_bayes.store.configs import load_config
 from stream_bayes.store.keys import RANKINGS
-from stream_bayes.store.link import Link, pairs
-from stream_bayes.store.rankings import Ranking
+from stream_bayes.store.posterior_reads import read_hashes
 
 if TYPE_CHECKING:
     from stream_bayes.metrics.history import Period
@@ -71,8 +70,8 @@ class Reading(Base):
     def changes(self, campaign: Name, metric: str) -> list[RateChange]:
         """The changes that have been found in the campaign's rate, oldest first."""
         settings = self.metric(metric)
-        with Link(self.redis) as link:
-            known = notes_of(link, self.keys, as_name(campaign)).changes
+        with (home := self.layout.home(as_name(campaign))).link() as link:
+            known = notes_of(link, home.keys, as_name(campaign)).changes
         return known.get(settings.quantity, []) if settings.unit == "event" else []
 
     def posteriors(
@@ -98,14 +97,7 @@ class Reading(Base):
 
     def campaigns(self, metric: str) -> list[str]:
         """The campaigns that have a posterior for this metric, in order of name."""
-        names: set[bytes] = set()
-        cursor = b"0"
-        with Link(self.redis) as link:
-            while True:
-                cursor, items = link.call("ZSCAN", self.keys.index(metric), cursor, "COUNT", _PAGE)
-                names.update(items[::2])
-                if int(cursor) == 0:
-                    return sorted(name.decode() for name in names)
+        return sorted(map(bytes.decode, set(rankings.members(self.layout, metric))))
 
     def top(
         self,
@@ -124,32 +116,33 @@ class Reading(Base):
             raise InputError(f'by is "{by}". {suggest(by, RANKINGS)}')
         if not (0 <= limit <= 100_000 and 0 <= offset <= 10**12):
             raise InputError("limit must be from 0 to 100,000, and offset cannot be negative.")
-        settings = self.metric(metric)
-        with Link(self.redis) as link:
-            names = Ranking(link, self.keys, metric, by, settings, reverse).page(offset, limit)
+        ranking = rankings.Ranking(self.layout, metric, by, self.metric(metric), reverse)
+        names = ranking.page(offset, limit)
         return self._read(metric, [(name, "") for name in names])
 
-    def _learned_priors(self, config: Config) -> "Priors":
+    def _learned_priors(self, config: Config, campaign: str) -> "Priors":
+        """Those of the campaign's partition."""
         learning = (name for name, metric in config.metrics.items() if metric.learns)
-        found = (each for name in learning for each in self.top(name, limit=1))
+        home = self.layout.home(campaign)
+        found = (
+            each
+            for name in learning
+            for each in self._read(name, [(one, "") for one in rankings.first(home, name)])
+        )
         return {each.metric: prior for each in found if (prior := each.learned_prior)}
 
     @cached_property
     def _past(self) -> "PastReader":
         from stream_bayes.store.past import PastReader  # It brings in Polars.
 
-        return PastReader(self.redis, self.keys)
+        return PastReader(self.layout)
 
     def _read(
         self, metric: str, arms: list[tuple[str, str]], *, at_once: bool = False
     ) -> list[Posterior]:
-        reads = [("HGETALL", self.keys.posterior(metric, *arm)) for arm in arms]
-        with Link(self.redis) as link:
-            commands = [*reads, ("HGET", self.keys.config, "revision")]
-            *replies, name = link.transact(commands) if at_once else link.call_all(commands)
-            if not (self._revision and self._revision.name.encode() == name):
-                self._revision = load_config(link, self.keys)
+        hashes, revision = read_hashes(self.layout, metric, arms, at_once=at_once)
+        if not (self._revision and self._revision.name == revision):
+            self.config()
         settings = self._revision.config.metrics.get(metric) if self._revision else None
-        hashes = ({k.decode(): v.decode() for k, v in pairs(reply).items()} for reply in replies)
         found = zip(arms, hashes, strict=True)
         return [Posterior.of(metric, *arm, texts, settings) for arm, texts in found if texts]

@@ -3,22 +3,26 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from heapq import merge
+from itertools import islice
 from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from stream_bayes.client.base import Moment, Name, as_name, as_time
 from stream_bayes.client.reading import Reading
+from stream_bayes.config import Config
 from stream_bayes.errors import InputError
 from stream_bayes.events.masking import masked
 from stream_bayes.metrics.alerts import Alert
 from stream_bayes.store import control, rejected
 from stream_bayes.store.alerts import newest_alerts
+from stream_bayes.store.layout import Partition
 from stream_bayes.store.lease import read_state
-from stream_bayes.store.link import Link
 from stream_bayes.store.progress import entry_order
 from stream_bayes.store.status import Status, read_status, worker_time
-from stream_bayes.store.streams import sources_by_stream
-from stream_bayes.store.upkeep import Retraction, announce_task, read_retractions, read_task
+from stream_bayes.store.streams import source_of
+from stream_bayes.store.upkeep import Retraction, announce_task, combined, read_task, read_tasks
 
 if TYPE_CHECKING:
     from stream_bayes.store.past import Effect
@@ -44,25 +48,14 @@ class RejectedMessage:
 
 class Upkeep(Reading):
     def status(self) -> Status:
-        config = self.config()
-        with Link(self.redis) as link:
-            return read_status(link, self.keys, config)
+        return read_status(self.layout, self.config())
 
     def rejected(self, limit: int = 100) -> list[RejectedMessage]:
         """Messages that could not be counted, most recently rejected first."""
-        sources = sources_by_stream(self.config())
-        found: list[RejectedMessage] = []
-        with Link(self.redis) as link:
-            limit = min(limit, read_state(link, self.keys).progress.rejected_waiting)
-            for batch in rejected.newest_first(link, self.keys):
-                stream, users = batch.origin.stream, batch.origin.user_paths
-                users += sources[stream].user_paths if stream in sources else ()
-                for message in batch.messages[::-1][: limit - len(found)]:
-                    entry, shown = message.entry.decode(), masked(message, users)
-                    found.append(RejectedMessage(stream, entry, message.position, *shown))
-                if len(found) >= limit:
-                    break
-        return found
+        config = self.config()
+        found = (_rejected(each, config, limit) for each in self.layout.partitions)
+        newest = merge(*found, key=lambda pair: pair[0], reverse=True)
+        return [message for _, message in islice(newest, max(limit, 0))]
 
     def replay_rejected(self) -> int:
         """Have the next worker to run try the waiting messages again. Returns how many wait."""
@@ -74,15 +67,18 @@ class Upkeep(Reading):
 
     def alerts(self, limit: int = 100) -> list[Alert]:
         """The newest first."""
-        with Link(self.redis) as link:
-            return list(newest_alerts(link, self.keys, limit))
+        found = []
+        for partition in self.layout.partitions:
+            with partition.link() as link:
+                found.append(list(newest_alerts(link, partition.keys, limit)))
+        return list(merge(*found, key=lambda alert: alert.at, reverse=True))[:limit]
 
     def preview_retraction(
         self, campaigns: Campaigns, start: Moment | None, end: Moment | None
     ) -> "Effect":
         """What `retract` would do to what has been counted. Raises if the range cuts a bucket."""
         asked, config = _retraction(campaigns, start, end), self.config()
-        return self._past.effect(asked.amendment, config, self._learned_priors(config))
+        return self._past.effect(asked.amendment, config, partial(self._learned_priors, config))
 
     def retract(self, campaigns: Campaigns, start: Moment | None, end: Moment | None) -> str:
         """Have the next worker to run take out the evidence from `start` up to `end`.
@@ -90,31 +86,59 @@ class Upkeep(Reading):
         Returns the id under which `retractions` tells what came of it.
         """
         asked = _retraction(campaigns, start, end)
-        with Link(self.redis) as link:
-            announce_task(link, self.keys, asked)
-            control.issue(link, self.keys, control.Withdraw(asked, worker_time(link, self.keys)))
+        for partition in self.layout.homes(asked.campaigns):
+            with partition.link() as link:
+                announce_task(link, keys := partition.keys, asked)
+                control.issue(link, keys, control.Withdraw(asked, worker_time(link, keys)))
         return asked.id
 
     def undo_retraction(self, id: str) -> None:
         """Have the next worker to run put back what a retraction took out."""
-        with Link(self.redis) as link:
-            if not isinstance(task := read_task(link, self.keys, id), Retraction):
-                raise InputError(f'there is no retraction "{id}".')
-            if task.stage == "refused":
-                raise InputError(f'retraction "{id}" was refused, so there is nothing to undo.')
-            control.issue(link, self.keys, control.Undo(id))
+        if not (task := next((each for each in self.retractions() if each.id == id), None)):
+            raise InputError(f'there is no retraction "{id}".')
+        if task.stage == "refused":
+            raise InputError(f'retraction "{id}" was refused, so there is nothing to undo.')
+        for partition in self.layout.partitions:
+            with partition.link() as link:
+                if read_task(link, partition.keys, id):
+                    control.issue(link, partition.keys, control.Undo(id))
 
     def retractions(self) -> list[Retraction]:
         """Every one that has been asked for, oldest first."""
-        with Link(self.redis) as link:
-            return read_retractions(link, self.keys)
+        tasks = []
+        for partition in self.layout.partitions:
+            with partition.link() as link:
+                tasks += read_tasks(link, partition.keys)
+        return [each for each in combined(tasks) if isinstance(each, Retraction)]
 
     def _command(self, kind: type[control.Replay | control.Drop]) -> int:
-        with Link(self.redis) as link:
-            waiting = read_state(link, self.keys).progress.rejected_waiting
-            if newest := next(rejected.newest_first(link, self.keys), None):
-                control.issue(link, self.keys, kind(through=newest.id))
+        waiting = 0
+        for partition in self.layout.partitions:
+            with partition.link() as link:
+                waiting += read_state(link, keys := partition.keys).progress.rejected_waiting
+                if newest := next(rejected.newest_first(link, keys), None):
+                    control.issue(link, keys, kind(through=newest.id))
         return waiting
+
+
+def _rejected(
+    partition: Partition, config: Config, limit: int
+) -> list[tuple[tuple[int, int], RejectedMessage]]:
+    """Each with when it was rejected."""
+    found: list[tuple[tuple[int, int], RejectedMessage]] = []
+    with partition.link() as link:
+        limit = min(limit, read_state(link, partition.keys).progress.rejected_waiting)
+        for batch in rejected.newest_first(link, partition.keys):
+            stream, users = batch.origin.stream, batch.origin.user_paths
+            if source := source_of(config, partition.keys, stream):
+                users += source.user_paths
+            for message in batch.messages[::-1][: limit - len(found)]:
+                entry, shown = message.entry.decode(), masked(message, users)
+                whole = RejectedMessage(stream, entry, message.position, *shown)
+                found.append((entry_order(batch.id), whole))
+            if len(found) >= limit:
+                break
+    return found
 
 
 def _retraction(campaigns: Campaigns, start: Moment | None, end: Moment | None) -> Retraction:

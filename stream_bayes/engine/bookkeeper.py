@@ -27,10 +27,11 @@ from stream_bayes.evidence.seen import Seen
 from stream_bayes.evidence.totals import Totals
 from stream_bayes.store import control, imports, rejected
 from stream_bayes.store.commit import Commit
+from stream_bayes.store.layout import Partition
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.progress import Cursor, Progress, entry_order
 from stream_bayes.store.rejected import Origin
-from stream_bayes.store.streams import sources_by_stream
+from stream_bayes.store.streams import source_of, sources_by_stream
 
 log = logging.getLogger("stream_bayes")
 
@@ -70,10 +71,11 @@ class Bookkeeper:
     ) -> None:
         self._lease, self._helper, self._config = lease, helper, config
         self._evidence, self._clock = evidence, clock
-        self.sources = sources_by_stream(config)
+        self.sources = sources_by_stream(config, lease.keys)
         self.progress = progress
         self.amended = False
         """Whether stored evidence has been changed, which leaves the worker's memory wrong."""
+        self._strayed = False
         self.unreplayed = self._oldest_unreplayed()
         """When the oldest message that an earlier configuration rejected arrived, if any waits."""
 
@@ -94,6 +96,9 @@ class Bookkeeper:
                     upkeep.as_things_stand(load.record, self._lease),
                     advance(Commit(self.progress), run),
                 )
+            elif load.strays:
+                self.commit(advance(_with_rejected(self.progress, load.strays), run))
+                self.replay(rejected.newest_id(self._lease.link, self._lease.keys))
             else:
                 replacing = load.replacing and load.replacing._replace(
                     retractions=upkeep.in_force(self._lease)
@@ -106,8 +111,10 @@ class Bookkeeper:
             command, task, amendment = control.parse(fields[1]), None, None
             if command is None:
                 log.warning("ignored command %s, which this version does not know", entry.decode())
-            elif isinstance(command, control.Replay | control.Drop):
-                self.clear_rejected(command.through, replay=isinstance(command, control.Replay))
+            elif isinstance(command, control.Replay):
+                self.replay(command.through)
+            elif isinstance(command, control.Drop):
+                self.clear_rejected(command.through)
             else:
                 task, amendment = upkeep.decide(command, self._lease, self._helper, self._clock())
             commit = Commit(revise(self.progress, control=entry.decode()), task=task)
@@ -115,11 +122,20 @@ class Bookkeeper:
             if self.amended:
                 return
 
+    def replay(self, through: str) -> None:
+        self._strayed = False
+        self.clear_rejected(through, replay=True)
+        if self._strayed:
+            # Only now has the campaign of some messages been read.
+            self.clear_rejected(rejected.newest_id(self._lease.link, self._lease.keys), replay=True)
+
     def clear_rejected(self, through: str, *, replay: bool = False) -> None:
         keys = self._lease.keys
         while batch := rejected.oldest(self._lease.link, keys, through):
             taken = self.progress.rejected_taken
-            if replay:
+            if replay and batch.origin.home not in (None, keys.number):
+                self._hand_over(batch)
+            elif replay:
                 self._replay(batch, batch.messages[taken:])
             else:
                 self.commit(self._take_rejected(Commit(self.progress), batch, batch.count - taken))
@@ -139,6 +155,7 @@ class Bookkeeper:
 
     def _commit_with(self, commit: Commit, record: Record) -> None:
         self.commit(commit)
+        self._strayed |= any(each.origin.home is not None for each in commit.rejected)
         self.amended |= record.amendment is not None
         if commit.record:
             self._evidence.on_record(record)
@@ -153,13 +170,20 @@ class Bookkeeper:
 
     def _replay(self, batch: rejected.RejectedBatch, messages: list[Rejection]) -> None:
         def advance(commit: Commit, done: Entries) -> Commit:
-            # They were received and rejected once already.
-            ledger = commit.progress.ledger + Ledger(received=-len(done), rejected=-len(done))
-            commit = replace(commit, progress=revise(commit.progress, ledger=ledger))
-            return self._take_rejected(commit, batch, len(done))
+            return self._take_rejected(_unreceived(commit, len(done)), batch, len(done))
 
         entries = Entries.of((message.entry, message.fields) for message in messages)
         self._settle(_Batch(batch.origin, replaying=True), entries, advance)
+
+    def _hand_over(self, batch: rejected.RejectedBatch) -> None:
+        lease = self._lease
+        # The other partition is beyond our fence, so that is at least checked just before.
+        lease.renew()
+        imports.Imports(Partition(lease.server, lease.keys.twin(batch.origin.home or 0))).hand_over(
+            batch
+        )
+        commit = _unreceived(Commit(self.progress), batch.count)
+        self.commit(self._take_rejected(commit, batch, batch.count))
 
     def _take_rejected(self, commit: Commit, batch: rejected.RejectedBatch, count: int) -> Commit:
         taken = (commit.progress.rejected_taken + count) % batch.count
@@ -184,10 +208,10 @@ class Bookkeeper:
 
     def _prepare(self, batch: _Batch, entries: Entries) -> tuple[Commit, Record] | None:
         """The commit for these entries, or None if they must be taken in halves."""
-        now, stream = self._clock(), batch.origin.stream
-        if source := self.sources.get(stream):
-            admit = Admission(self._evidence.totals, self._config.limits)
-            imported = stream == self._lease.keys.imports
+        now, stream, keys = self._clock(), batch.origin.stream, self._lease.keys
+        if source := self.sources.get(stream) or source_of(self._config, keys, stream):
+            admit = Admission(self._evidence.totals, self._config.limits, keys.number, keys.among)
+            imported = keys.own(keys.untagged(stream)) == keys.imports
             decoder = Decoder(
                 source, self._config.needs, round(now * 1e6), admit, imported=imported
             )
@@ -198,11 +222,12 @@ class Bookkeeper:
             return None
         users = sorted({*batch.origin.user_paths, *(source.user_paths if source else ())})
         origin = Origin(stream, self._lease.revision, tuple(users))
-        commit, record = _as_commit(change, self.progress, origin, int(now))
+        batches = rejected.pack(change.rejections, origin, keys.among)
+        commit, record = _as_commit(change, self.progress, batches, int(now))
         return None if commit.size > _COMMIT_BYTES and len(entries) > 1 else (commit, record)
 
     def _fold(self, entries: Entries, decoder: Decoder, batch: _Batch) -> Change | None:
-        stream = None if batch.replaying else batch.origin.stream
+        stream = None if batch.replaying else self._lease.keys.untagged(batch.origin.stream)
         try:
             return fold(
                 entries, decoder, self._evidence.seen, stream=stream, replacing=batch.replacing
@@ -221,15 +246,28 @@ def _rejecting(entries: Entries, reason: str) -> Change:
     return Change(Ledger(received=len(entries), rejected=len(entries)), rejections=rejections)
 
 
-def _as_commit(change: Change, before: Progress, origin: Origin, now: int) -> tuple[Commit, Record]:
+def _unreceived(commit: Commit, count: int) -> Commit:
+    """Rejected messages are about to be received a second time."""
+    ledger = commit.progress.ledger + Ledger(received=-count, rejected=-count)
+    return replace(commit, progress=revise(commit.progress, ledger=ledger))
+
+
+def _with_rejected(before: Progress, batch: rejected.RejectedBatch) -> Commit:
+    ledger = before.ledger + Ledger(received=batch.count, rejected=batch.count)
+    waiting = before.rejected_waiting + batch.count
+    return Commit(revise(before, ledger=ledger, rejected_waiting=waiting), rejected=[batch])
+
+
+def _as_commit(
+    change: Change, before: Progress, batches: list[rejected.RejectedBatch], now: int
+) -> tuple[Commit, Record]:
     record = Record(before.log + 1, now, change.tallies, change.marks, change.amounts)
     progress = revise(
         before,
         ledger=before.ledger + change.ledger,
         rejected_waiting=before.rejected_waiting + len(change.rejections),
     )
-    commit = Commit(progress, rejected=rejected.pack(change.rejections), origin=origin)
-    return _recorded(commit, record)
+    return _recorded(Commit(progress, rejected=batches), record)
 
 
 def _recorded(commit: Commit, record: Record) -> tuple[Commit, Record]:

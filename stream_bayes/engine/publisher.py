@@ -81,6 +81,11 @@ class Publisher:
         self._changed.append(keys)
         self._learner.stale = True
 
+    def note_event_names(self, elsewhere: set[str]) -> None:
+        self._totals.event_names_elsewhere = elsewhere
+        if self._awaiting != self._metrics_awaiting():
+            self._changed.append(_NONE)
+
     def note_late(self, keys: Hashes) -> None:
         self._dispersion.forget(keys)
 
@@ -188,8 +193,7 @@ class Publisher:
         return self._helper.compute(self._totals.keys)
 
     def _metrics_awaiting(self) -> list[str]:
-        known = self._totals.event_names
-        return [name for name, metric in self._metrics.items() if metric.awaits(known)]
+        return self._config.awaiting(self._totals.known_events)
 
 
 def _distinct(keys: list[Hashes]) -> Hashes:

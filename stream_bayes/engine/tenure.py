@@ -36,6 +36,7 @@ from stream_bayes.store.lease import Lease, Refused, read_state
 from stream_bayes.store.link import Link
 from stream_bayes.store.progress import Cursor, Progress, Published, entry_order
 from stream_bayes.store.reader import Reader
+from stream_bayes.store.status import event_names
 from stream_bayes.store.trimming import trim
 
 log = logging.getLogger("stream_bayes")
@@ -56,11 +57,15 @@ class Tenure:
         helper: Helper,
         config: Config,
         clock: Callable[[], float],
+        event_names_elsewhere: set[str] | None,
     ) -> None:
         self._lease, self._helper, self._config, self._clock = lease, helper, config, clock
         state = read_state(lease.link, lease.keys)
         keep_heap()
         self._totals, self._seen = Totals(clock), Seen(config.worker.remember_ids)
+        if event_names_elsewhere is None:
+            event_names_elsewhere = event_names(lease.link, lease.keys, "other_event_names")
+        self._totals.event_names_elsewhere = event_names_elsewhere
         loaded, notebook = load(lease, helper, state, self._totals, self._seen), Notebook(lease)
         self._checkpointer = Checkpointer(lease, helper, loaded, clock)
         self._publisher = Publisher(lease, helper, self._totals, notebook, config, clock)
@@ -104,7 +109,8 @@ class Tenure:
         started = time.monotonic()
         for stream, entries in batch.items():
             if stream == self._lease.keys.control:
-                self._commands.append((entries, streams.Ends.now(self._lease.link, self._config)))
+                ends = streams.Ends.now(self._lease.link, self._lease.keys, self._config)
+                self._commands.append((entries, ends))
             else:
                 self._books.count(stream, entries)
         self._seconds["counting_seconds"] += time.monotonic() - started
@@ -120,6 +126,10 @@ class Tenure:
         if not self.behind:
             self._watcher.step()
         self._beat_if_due()
+
+    def note_event_names(self, elsewhere: set[str] | None) -> None:
+        if elsewhere is not None:
+            self._publisher.note_event_names(elsewhere)
 
     def finish(self, *, thoroughly: bool) -> None:
         """Publish what has been counted. A thorough end also completes the slow work."""
@@ -213,13 +223,14 @@ class Tenure:
         self._expire()
         if final or time.monotonic() >= self._trim_at:
             self._trim(thoroughly=final)
-        names = sorted(self._totals.event_names)
+        names, others = sorted(self._totals.event_names), self._totals.event_names_elsewhere
         status: dict[str, object] = {
             "heartbeat_at": f"{self._clock():.6f}",
             "backlog": self._backlog,
             **msgspec.structs.asdict(self.progress.ledger),
             "campaigns": self._totals.campaign_count,
             "event_names": json.dumps(names, ensure_ascii=False),
+            "other_event_names": json.dumps(sorted(others)) if others else None,
             "ids": len(self._seen.sets["ids"]),
             "ids_since": self._seen.sets["ids"].oldest,
             **{name: f"{seconds:.6f}" for name, seconds in self._seconds.items()},

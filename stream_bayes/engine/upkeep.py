@@ -17,7 +17,13 @@ from stream_bayes.store.control import Archive, Undo, Withdraw
 from stream_bayes.store.evidence import StoredEvidence
 from stream_bayes.store.lease import Lease, read_state
 from stream_bayes.store.log import read_positions
-from stream_bayes.store.upkeep import Retraction, Task, read_retractions, read_task
+from stream_bayes.store.upkeep import (
+    NOTHING_IN_RANGE,
+    Retraction,
+    Task,
+    read_retractions,
+    read_task,
+)
 
 Decision = tuple[Task | None, Amendment | None]
 
@@ -63,7 +69,7 @@ def _retract(task: Retraction, lease: Lease, now: float) -> Decision:
         stored.refresh(link)
         lost = retracted(retract, stored.of_campaigns(link, task.campaigns), now)
     if lost is None:
-        raise InputError("there is no evidence in the range.")
+        raise InputError(NOTHING_IN_RANGE)
     return replace(task, stage="done", counts=counts_of(lost)), retract
 
 

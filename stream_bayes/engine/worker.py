@@ -1,37 +1,25 @@
-"""The worker: it waits for the lease, serves a tenure, and starts again on any doubt."""
+"""The worker: a steward for each partition, and the configuration that they start from."""
 
-import gc
-import logging
-import os
-import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from itertools import count
-from secrets import token_hex
-
-from redis import Redis, RedisError
+from concurrent.futures import ThreadPoolExecutor
 
 from stream_bayes.config import Config
-from stream_bayes.engine.helper import Helper
-from stream_bayes.engine.tenure import Tenure
-from stream_bayes.store.configs import Revision, load_config, store_config
-from stream_bayes.store.keys import Keys
-from stream_bayes.store.lease import Lease, Refused, read_state, release
-from stream_bayes.store.link import Link
-from stream_bayes.store.server import check_keeps_data, connect, explain
-from stream_bayes.store.status import stand_by
-from stream_bayes.store.streams import Ends, sources_by_stream
+from stream_bayes.engine.crew import Crew
+from stream_bayes.engine.steward import Steward
+from stream_bayes.store import roster
+from stream_bayes.store.configs import Revision, load_config, next_stamp
+from stream_bayes.store.imports import Imports
+from stream_bayes.store.layout import Layout, Partition, mismatch
+from stream_bayes.store.server import AnyServer, Server
+from stream_bayes.store.status import event_names
+from stream_bayes.store.streams import check_streams
 
-log = logging.getLogger("stream_bayes")
-
-_FIRST_RETRY, _SLOWEST_RETRY = 0.02, 2.0
-_DRAIN_RETRIES = 8
-_STANDBY_POLL, _DRAIN_POLL = 0.25, 0.05
+_MOST_PASSES = 4
 
 
 class Worker:
-    """Counts events and publishes posteriors. Run any number: one works and the rest stand by.
+    """Counts events and publishes posteriors. Run any number: they share the partitions evenly.
 
     A `config` is stored when the worker starts, and every worker then follows it. With none, the
     worker follows what is stored in `namespace`. `clock` gives Unix seconds.
@@ -39,113 +27,89 @@ class Worker:
 
     def __init__(
         self,
-        redis: Redis | str,
+        redis: AnyServer,
         config: Config | None = None,
         *,
         namespace: str | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._redis, self._clock = connect(redis), clock
-        self._keys = Keys.chosen(config.namespace if config else None, namespace)
+        self._layout, self._clock = Layout(Server.of(redis), config, namespace), clock
         self._to_store = config
-        self._revision = Revision(config or Config(namespace=self._keys.namespace), "")
-        self._name = f"{socket.gethostname()}:{os.getpid()}:{token_hex(4)}"
-        # Not an Event: setting one from a signal handler can deadlock.
-        self._stopping = False
-        self._connected = False
-        self._failures = 0
-        self._goal: Ends | None = None
+        # With the stamp 0, the defaults give way to any configuration that a worker remembers.
+        self._crew = Crew(Revision.of(config or Config(namespace=self._layout.namespace), 0))
 
     def run(self) -> None:
         """Work until `stop`. Once the server has been reached, a failure is retried for ever."""
-        self._serve(drain=False)
+        try:
+            self._serve(self._start(), drain=False)
+        finally:
+            self._crew.stopping = False
 
     def drain(self) -> None:
-        """Return once all that was waiting is published, by this worker or by the lease holder."""
-        self._stopping = False
-        self._serve(drain=True)
+        """Return once all that was waiting is published, by this worker or by the lease holders."""
+        self._crew.stopping = False
+        try:
+            waiting = partitions = self._start()
+            self._unsettled(partitions)
+            for _ in range(_MOST_PASSES):
+                self._serve(waiting, drain=True)
+                if self._crew.stopping or not (waiting := self._unsettled(partitions)):
+                    break
+        finally:
+            self._crew.stopping = False
 
     def stop(self) -> None:
         """End `run` or `drain`, from another thread or a signal handler."""
-        self._stopping = True
+        self._crew.stopping = True
 
-    def _serve(self, *, drain: bool) -> None:
-        self._goal, self._failures = None, 0
-        try:
-            for attempt in count():
-                if self._stopping:
-                    break
-                if attempt:
-                    # The last tenure's memory is held in cycles, and must go before a load.
-                    gc.collect()
-                try:
-                    return self._attempt(drain=drain)
-                except Refused as refusal:
-                    log.info("reloading, because %s", refusal)
-                except RedisError as error:
-                    if not self._connected or (drain and self._failures >= _DRAIN_RETRIES):
-                        raise
-                    pause = min(_FIRST_RETRY * 2 ** min(self._failures, 10), _SLOWEST_RETRY)
-                    self._failures += 1
-                    log.warning("trying again in %.2f s, as %s", pause, explain(self._redis, error))
-                    self._pause(pause)
-        finally:
-            self._stopping = False
-            if self._connected:
-                with suppress(RedisError), Link(self._redis) as link:
-                    release(link, self._keys, self._name)
-
-    def _attempt(self, *, drain: bool) -> None:
-        """Stand by for the lease and then serve, until the work is over or something fails."""
-        with Link(self._redis) as link:
-            announced = False
-            while not self._stopping:
-                state = read_state(link, self._keys)
-                if not self._connected:
-                    check_keeps_data(link)
-                self._connected = True
-                config, revision = self._follow_config(link)
-                if drain and self._goal is None:
-                    self._goal = Ends.now(link, config)
-                lease = Lease(link, self._keys, self._name, config.worker.lease, revision)
-                if lease.acquire():
-                    return self._hold(lease, config)
-                if self._goal and state.published.revision == revision:
-                    # The goal's last entry may since have been deleted, and so never be reached.
-                    goals = self._goal, Ends.now(link, config)
-                    if any(goal.reached_by(state.published.progress) for goal in goals):
-                        return None
-                if not announced:
-                    log.info("standing by, as another worker holds the lease")
-                announced, self._failures = True, 0
-                if not drain:
-                    stand_by(link, self._keys, self._name)
-                self._pause(_DRAIN_POLL if drain else min(_STANDBY_POLL, lease.seconds / 4))
-        return None
-
-    def _hold(self, lease: Lease, config: Config) -> None:
-        with lease.link.sibling() as reading, Helper(lease) as helper:
-            tenure = Tenure(lease, reading, helper, config, self._clock)
-            log.info("reading %s", ", ".join(sources_by_stream(config)))
-            while not self._stopping:
-                tenure.step(wait=self._goal is None)
-                self._failures = 0
-                if self._goal and (not tenure.behind or self._goal.reached_by(tenure.progress)):
-                    break
-            tenure.finish(thoroughly=not self._stopping)
-
-    def _follow_config(self, link: Link) -> Revision:
-        if self._to_store:
-            # Only once: at a later takeover it could undo a newer configuration.
-            store_config(link, self._keys, self._to_store)
+    def _start(self) -> list[Partition]:
+        layout, crew, given = self._layout, self._crew, self._to_store
+        stored = layout.stored()
+        if stored and not given:
+            with stored.witness.link() as link:
+                crew.learn(load_config(link, stored.witness.keys, crew.revision) or crew.revision)
+        config = crew.revision.config
+        partitions, (whole,) = layout.divided(config.partitions), layout.divided(1)
+        if stored and stored.among != config.partitions:
+            raise mismatch(layout.namespace, config.partitions, stored.among)
+        if not stored and len(partitions) > 1 and Imports(whole).coverages():
+            raise mismatch(layout.namespace, config.partitions, 1)
+        check_streams(config, partitions[0].keys)
+        if given:
+            # Only once: at a later start it could undo a newer configuration.
+            with partitions[0].link() as link:
+                crew.revision = crew.revision._replace(stamp=next_stamp(link, partitions[0].keys))
             self._to_store = None
-        while not (stored := load_config(link, self._keys, known=self._revision)):
-            # Redis is new, or has restarted empty.
-            store_config(link, self._keys, self._revision.config, replace=False)
-        self._revision = stored
-        return stored
+        return partitions
 
-    def _pause(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not self._stopping and (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(left, _STANDBY_POLL))
+    def _serve(self, partitions: list[Partition], *, drain: bool) -> None:
+        def serve(partition: Partition) -> None:
+            try:
+                Steward(partition, self._crew, self._clock, drain=drain).serve()
+            except BaseException:
+                self.stop()
+                raise
+
+        with ThreadPoolExecutor(len(partitions), "stream-bayes") as threads:
+            others = [threads.submit(serve, each) for each in partitions[1:]]
+            serve(partitions[0])
+            for each in others:
+                each.result()
+
+    def _unsettled(self, partitions: list[Partition]) -> list[Partition]:
+        """Those that another has since sent strays, or told of an event that a metric awaits."""
+        if len(partitions) == 1:
+            return []
+        crew, known = self._crew, {}
+        for each in partitions:
+            with each.link() as link:
+                crew.hear(each.keys.number, roll := roster.attend(link, each.keys, None))
+                known[each] = roll.event_names | event_names(link, each.keys, "other_event_names")
+        awaiting = crew.revision.config.awaiting
+        return [
+            each
+            for each, names in known.items()
+            if Imports(each).backlog()
+            or awaiting(names)
+            != awaiting(names | (crew.event_names_beside(each.keys.number) or set()))
+        ]

@@ -11,3 +11,7 @@ class Rejection(msgspec.Struct, array_like=True, gc=False):
     reason: str
     fields: list[bytes]
     """Names and values of an entry that holds this message alone."""
+
+
+def stray_reason(home: int) -> str:
+    return f"its campaign belongs to partition {home}, where `rejected replay` will send it"

@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.events.cells import shown
+from stream_bayes.events.rejection import stray_reason
 from stream_bayes.evidence.limits import Limits
-from stream_bayes.evidence.routing import homes, stray_reason
+from stream_bayes.evidence.routing import homes
 from stream_bayes.evidence.totals import Totals, keys_of
 
 

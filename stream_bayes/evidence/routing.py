@@ -15,10 +15,6 @@ def homes(campaigns: pl.Series, partitions: int) -> NDArray[np.uint32]:
     return campaign_tags(campaigns) % np.uint32(partitions)
 
 
-def stray_reason(home: int) -> str:
-    return f"its campaign belongs to partition {home}, where `rejected replay` will send it"
-
-
 def route(payload: bytes, decoder: Decoder, partitions: int) -> dict[int, bytes]:
     """A payload for each partition that has any of its messages.
 

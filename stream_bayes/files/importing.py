@@ -20,6 +20,7 @@ from stream_bayes.evidence.coverage import (
     superseding,
 )
 from stream_bayes.evidence.records import Record
+from stream_bayes.evidence.routing import homes
 from stream_bayes.files.blocks import Options
 from stream_bayes.files.contents import Contents, with_variant
 from stream_bayes.files.opening import File
@@ -44,6 +45,9 @@ class Outcome:
 
 @dataclass(frozen=True)
 class _Plan:
+    """For one partition. Each records every import, with the arms that it holds."""
+
+    imports: Imports
     record: Import
     claim: Claim | None
     replaced: Sequence[Overlap]
@@ -51,7 +55,7 @@ class _Plan:
 
 @dataclass(frozen=True)
 class Importer:
-    imports: Imports
+    partitions: Sequence[Imports]
     decoder: Decoder
     options: Options
     excused: Collection[str]
@@ -67,38 +71,41 @@ class Importer:
             notify("checking")
         content, report = f"{digest}:{checking.layout.sheet}", checking.report
         while not contents.series.is_empty():
-            plan = self._plan(file, content, contents)
-            if plan.record.finished or self._send(file, version, content, plan, notify):
-                return Outcome(report, None if plan.claim else plan.record, len(plan.replaced))
+            new = self._coverage(file, contents)
+            plans = [self._plan(each, new, content, contents) for each in self.partitions]
+            left = [plan for plan in plans if not plan.record.finished]
+            if not left or self._send(file, version, content, list(left), notify):
+                begun = (plan.record for plan in left or plans if not plan.claim)
+                return Outcome(report, next(begun, None), max(len(p.replaced) for p in plans))
         return Outcome(report)
 
-    def _plan(self, file: File, content: str, contents: Contents) -> _Plan:
+    def _plan(self, imports: Imports, new: Coverage, content: str, contents: Contents) -> _Plan:
         # In this order, an import that begins meanwhile either is found or defeats the claim.
-        others, fingerprint = self.imports.coverages(), contents.fingerprint
-        earlier = self.imports.record(content, fingerprint)
-        new, arms = self._coverage(file, contents), contents.series.drop("event").unique()
+        others, fingerprint = imports.coverages(), contents.fingerprint
+        earlier = imports.record(content, fingerprint)
+        arms = _own(contents.series.drop("event").unique(), imports)
         one_variant = "variant" in self.decoder.source.set
         shared = shares_arm(arms if one_variant else arms.with_columns(variant=pl.lit("")))
         overlaps = [
             Overlap(number, other, theirs)
             for number, other in enumerate(others)
             if new.may_overlap(other) and not (earlier and number == earlier.number)
-            if (theirs := self.imports.covered_arms(number).filter(shared)).height
+            if (theirs := imports.covered_arms(number).filter(shared)).height
         ]
         later = [each for each in overlaps if earlier and each.number > earlier.number]
         # Since replaced itself, a file can be put back in force.
         if earlier and not (new.replaces and any(each.coverage.replaces for each in later)):
             if not earlier.finished:
                 self.terms.check(new, [each for each in later if each.coverage.replaces])
-            replacing = self.imports.coverages()[earlier.number].replaces and not earlier.finished
+            replacing = imports.coverages()[earlier.number].replaces and not earlier.finished
             before = [each for each in overlaps if replacing and each.number < earlier.number]
-            return _Plan(earlier, None, before)
+            return _Plan(imports, earlier, None, before)
         self.terms.check(new, overlaps)
         replaced = overlaps if new.replaces else []
         gone = arms if one_variant or not replaced else replaced_arms(arms, replaced)
         amendments = superseding(new, gone) if replaced else ()
         claim = Claim(new, arms, [Record(0, 0, amendment=each).encode() for each in amendments])
-        return _Plan(Import(fingerprint, new.at, len(others)), claim, replaced)
+        return _Plan(imports, Import(fingerprint, new.at, len(others)), claim, replaced)
 
     def _coverage(self, file: File, contents: Contents) -> Coverage:
         source, times, days = self.decoder.source, contents.times, None
@@ -114,27 +121,21 @@ class Importer:
         return Coverage(file.name, time.time(), events, days, times, self.terms.mode == "replace")
 
     def _send(
-        self, file: File, version: tuple[int, int], content: str, plan: _Plan, notify: Notify
+        self, file: File, version: tuple[int, int], content: str, plans: list[_Plan], notify: Notify
     ) -> bool:
-        """False if another import began first, so that the plan must be made again."""
-        reading = Reading(file, self.decoder, self.options, self.excused)
-        record: Import | None = plan.record
-        start, claim = 0, plan.claim
+        """False if another import began first, so that the plans must be made again."""
+        reading, start = Reading(file, self.decoder, self.options, self.excused), 0
         for part in self._within_days(reading, grouped=False):
             if file.version != version:
                 raise InputError(f"{file.name}: it changed while it was being imported.")
-            end = start + len(part.rows.repeats)
-            while record and not record.finished and record.sent < end:
-                entries, count = _entries(part, record.sent - start, plan)
-                self.imports.wait_for_room(entries, lambda: notify("waiting"))
-                moved = replace(record, sent=record.sent + count)
-                record, claim = self.imports.advance(content, record, moved, entries, claim), None
-                if not record or record.number != plan.record.number:
+            for at, plan in enumerate(plans):
+                own = Part(part.rows, _own(part.events, plan.imports))
+                if not (moved := _send_part(own, start, content, plan, notify)):
                     return False
-                notify("sending")
-            start = end
-        assert record
-        self.imports.advance(content, record, replace(record, finished=True), [])
+                plans[at] = moved
+            start += len(part.rows.repeats)
+        for plan in plans:
+            plan.imports.advance(content, plan.record, replace(plan.record, finished=True), [])
         return True
 
     def _within_days(self, reading: Reading, *, grouped: bool) -> Iterator[Part]:
@@ -151,6 +152,27 @@ class Importer:
             reading.report.good -= (left_out := int(part.rows.repeats[outside].sum()))
             reading.report.filtered += left_out
             yield Part(part.rows, part.events.filter(inside.fill_null(True)))
+
+
+def _own(frame: pl.DataFrame, imports: Imports) -> pl.DataFrame:
+    keys = imports.partition.keys
+    if keys.among == 1 or frame.is_empty():
+        return frame
+    return frame.filter(homes(frame["campaign"], keys.among) == keys.number)
+
+
+def _send_part(part: Part, start: int, content: str, plan: _Plan, notify: Notify) -> _Plan | None:
+    """The plan for the rest. `start` is the number of the part's first row."""
+    while not (record := plan.record).finished and record.sent < start + len(part.rows.repeats):
+        entries, count = _entries(part, record.sent - start, plan)
+        plan.imports.wait_for_room(entries, lambda: notify("waiting"))
+        moved = replace(record, sent=record.sent + count)
+        stored = plan.imports.advance(content, record, moved, entries, plan.claim)
+        if not stored or stored.number != record.number:
+            return None
+        plan = _Plan(plan.imports, stored, None, plan.replaced)
+        notify("sending")
+    return plan
 
 
 def _entries(part: Part, first: int, plan: _Plan) -> tuple[list[Fields], int]:

@@ -9,10 +9,19 @@ from stream_bayes.evidence.seen import MARK, Marks
 from stream_bayes.evidence.shards import SHARDS
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import Lease
-from stream_bayes.store.link import Argument, Link
-from stream_bayes.store.log import damaged, read_positions
+from stream_bayes.store.link import Argument, Link, reading
+from stream_bayes.store.log import damage, damaged, read_positions
 
 _TRIM_STEP = 500
+
+
+def read_shard(link: Link, keys: Keys, number: int) -> tuple[int, bytes]:
+    """With its position, for a reader that has no lease."""
+    key = keys.shard(number)
+    position, stored = link.call(*reading("shard", [keys.state, key], f"shard:{number}"))
+    if int(position) and stored is None:
+        raise damage(keys, key)
+    return int(position), stored or b""
 
 
 def read_shards(lease: Lease, numbers: list[int]) -> list[bytes]:

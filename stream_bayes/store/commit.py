@@ -9,7 +9,7 @@ import msgspec
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.link import Argument
 from stream_bayes.store.progress import Progress
-from stream_bayes.store.rejected import Origin
+from stream_bayes.store.rejected import RejectedBatch
 from stream_bayes.store.upkeep import Task
 
 
@@ -21,24 +21,23 @@ class Commit:
     last_entry: str = ""
     """The commit is refused if this entry is no longer in the source."""
     record: dict[str, bytes] = field(default_factory=dict)
-    rejected: list[tuple[int, bytes]] = field(default_factory=list)
-    origin: Origin | None = None
+    rejected: list[RejectedBatch] = field(default_factory=list)
     keep_rejected_from: str = ""
     task: Task | None = None
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.record.values())) + sum(len(blob) for _, blob in self.rejected)
+        return sum(map(len, self.record.values())) + sum(len(each.packed) for each in self.rejected)
 
     def write(self, lease: Lease) -> None:
         fence = token_hex(16)
         arguments: list[Argument] = [fence, msgspec.json.encode(self.progress)]
-        arguments += [self.last_entry, self.keep_rejected_from, msgspec.json.encode(self.origin)]
+        arguments += [self.last_entry, self.keep_rejected_from]
         arguments += [self.task.id, msgspec.json.encode(self.task)] if self.task else ["", ""]
         arguments += [f"{self.progress.log}-0", 2 * len(self.record)]
         arguments += chain(*self.record.items())
         for batch in self.rejected:
-            arguments += batch
+            arguments += batch.encode().values()
         keys = lease.keys
         written = [keys.log, keys.rejected, self.source or keys.events, keys.upkeep]
         lease.write("commit", written, arguments)

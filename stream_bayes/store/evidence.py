@@ -8,7 +8,7 @@ import polars as pl
 from stream_bayes.evidence import shards, tallies
 from stream_bayes.evidence.records import Record, Tail
 from stream_bayes.evidence.seen import Marks
-from stream_bayes.store.checkpoints import read_segments
+from stream_bayes.store.checkpoints import read_segments, read_shard
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.lease import read_state
 from stream_bayes.store.link import Link
@@ -52,13 +52,7 @@ class StoredEvidence:
             with self._lock:
                 held, frames = {}, []
                 for number in group:
-                    key = self._keys.shard(number)
-                    position, stored = link.run(
-                        "shard", [self._keys.state, key], [f"shard:{number}"]
-                    )
-                    held[number] = int(position)
-                    if held[number] and stored is None:
-                        raise damage(self._keys, key)
+                    held[number], stored = read_shard(link, self._keys, number)
                     frames += self._tail.shard(stored, held[number])
                 frames += self._tail.frames(held, group)
                 self._tail.amended_arms.clear()

@@ -1,27 +1,31 @@
 """What has been sent from files, and the stream that it travels on. The records never expire."""
 
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import polars as pl
-from redis import Redis
+from msgspec.structs import replace
 
 from stream_bayes.events.entries import Entries
 from stream_bayes.evidence import tallies
 from stream_bayes.evidence.coverage import Coverage, Replacing
 from stream_bayes.evidence.records import Record
 from stream_bayes.metrics.alerts import Notes
-from stream_bayes.store.keys import Keys
-from stream_bayes.store.link import Argument, Link, pairs
+from stream_bayes.store.layout import Partition
+from stream_bayes.store.link import Argument, pairs
+from stream_bayes.store.rejected import RejectedBatch
 
 BACKLOG_BYTES = 64 << 20
 _BACKLOG_POLL = 0.05
 
 Fields = Mapping[str, bytes]
-"""An entry: `data`, perhaps marked `replacing`; or a record for the log, perhaps with `notes`."""
+"""An entry: `data`, perhaps marked `replacing`; a record for the log, perhaps with `notes`; or
+rejected messages from another partition."""
 
 
 class Import(msgspec.Struct, frozen=True):
@@ -46,21 +50,21 @@ class Claim(NamedTuple):
 
 
 class Imports:
-    def __init__(self, redis: Redis, keys: Keys) -> None:
-        self._redis, self._keys = redis, keys
+    def __init__(self, partition: Partition) -> None:
+        self.partition, self._keys = partition, partition.keys
 
     def record(self, content: str, fingerprint: str) -> Import | None:
-        with Link(self._redis) as link:
-            stored = link.call("HGET", self._keys.imported(content), fingerprint)
+        with self.partition.link() as link:
+            stored = link.call("HGET", self._keys.imported, f"{content}:{fingerprint}")
         return stored and msgspec.json.decode(stored, type=Import)
 
     def coverages(self) -> list[Coverage]:
-        with Link(self._redis) as link:
+        with self.partition.link() as link:
             stored = link.call("LRANGE", self._keys.coverage, 0, -1)
         return [msgspec.json.decode(each, type=Coverage) for each in stored]
 
     def covered_arms(self, number: int) -> pl.DataFrame:
-        with Link(self._redis) as link:
+        with self.partition.link() as link:
             return tallies.from_bytes(link.call("HGET", self._keys.covered_arms, number))
 
     def wait_for_room(self, entries: Sequence[Fields], waiting: Callable[[], None]) -> None:
@@ -71,7 +75,7 @@ class Imports:
             time.sleep(_BACKLOG_POLL)
 
     def backlog(self) -> int:
-        with Link(self._redis) as link:
+        with self.partition.link() as link:
             return int(link.call("XLEN", self._keys.imports))
 
     def advance(
@@ -88,7 +92,7 @@ class Imports:
         """
         keys = self._keys
         arguments: list[Argument] = [
-            old.fingerprint,
+            f"{content}:{old.fingerprint}",
             old.number,
             old.sent,
             msgspec.json.encode(new),
@@ -99,10 +103,15 @@ class Imports:
             arguments += ["", ""]
         for fields in (*(claim.first_entries if claim else ()), *entries):
             arguments += [2 * len(fields), *(item for pair in fields.items() for item in pair)]
-        written = [keys.imported(content), keys.imports, keys.coverage, keys.covered_arms]
-        with Link(self._redis) as link:
+        written = [keys.imported, keys.imports, keys.coverage, keys.covered_arms]
+        with self.partition.link() as link:
             stored = link.run("import", written, arguments)
         return stored and msgspec.json.decode(stored, type=Import)
+
+    def hand_over(self, strays: RejectedBatch) -> None:
+        """Once, however often it is tried."""
+        unsent = Import(sha256(strays.packed).hexdigest()[:32], time.time())
+        self.advance("strays", unsent, replace(unsent, sent=1, finished=True), [strays.encode()])
 
 
 class Load(NamedTuple):
@@ -111,6 +120,7 @@ class Load(NamedTuple):
     replacing: Replacing | None = None
     record: Record | None = None
     notes: dict[str, Notes] = {}
+    strays: RejectedBatch | None = None
 
 
 def loads(entries: Entries) -> Iterator[tuple[Entries, Load]]:
@@ -126,7 +136,10 @@ def loads(entries: Entries) -> Iterator[tuple[Entries, Load]]:
             number_of = fields.get("replacing")
             replacing = Replacing(int(number_of), "values_known" in fields) if number_of else None
             load = Load(replacing, checked(fields) if "at" in fields else None, notes)
-        except ValueError:
+            if "messages" in fields:
+                strays = RejectedBatch.decode("", fields)
+                load = Load(strays=RejectedBatch.of(strays.origin, strays.messages))
+        except (ValueError, KeyError, zlib.error):
             # It is then rejected like any message that cannot be read.
             load = Load()
         yield one, load

@@ -7,9 +7,9 @@ token that every takeover and commit replaces and that every write must show.
 import time
 from collections.abc import Sequence
 from secrets import token_hex
-from typing import Self
 
 from stream_bayes.store.keys import Keys
+from stream_bayes.store.layout import Partition
 from stream_bayes.store.link import Argument, Link, pairs, script
 from stream_bayes.store.progress import FORMAT, State
 
@@ -26,18 +26,21 @@ def read_state(link: Link, keys: Keys) -> State:
 
 
 class Lease:
-    def __init__(self, link: Link, keys: Keys, owner: str, seconds: float, revision: str) -> None:
-        self.link, self.keys, self.owner, self.seconds = link, keys, owner, seconds
-        self.revision = revision
+    def __init__(
+        self, partition: Partition, link: Link, owner: str, seconds: float, revision: str
+    ) -> None:
+        self.server, self.keys = partition
+        self.link, self.owner, self.seconds, self.revision = link, owner, seconds, revision
         self.fence = token_hex(16)
         self._renewed_at = 0.0
         self._unconfirmed = 0
 
-    def acquire(self) -> Self | None:
-        """Take the lease if it is free or already this owner's."""
+    def acquire(self, *, clearing: bool = False) -> bool:
+        """Take the lease if it is free or already this owner's; or, for a restore, in any case."""
         self._renewed_at = time.monotonic()
         keys = [self.keys.state, self.keys.lease]
-        return self if self.link.run("acquire", keys, [*self._credentials, FORMAT]) else None
+        name = "clear" if clearing else "acquire"
+        return bool(self.link.run(name, keys, [*self._credentials, FORMAT]))
 
     def write(self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> None:
         """Run a script behind the fence, which also renews the lease."""

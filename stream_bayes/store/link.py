@@ -10,12 +10,13 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from secrets import token_hex
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from redis import ConnectionError as RedisConnectionError
-from redis import Redis, ResponseError
+from redis import Redis, RedisError, ResponseError
+from redis.exceptions import AskError
 
 Argument = bytes | str | int | float
 _DEFAULT_TIMEOUT = 10.0
@@ -33,9 +34,20 @@ def pairs(reply: Any) -> dict[bytes, Any]:
     return reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
 
 
+def reading(name: str, keys: Sequence[str], *arguments: Argument) -> tuple[Argument, ...]:
+    """The command for a script that writes nothing, and so is open to a user who may only read."""
+    return "EVAL_RO", script(name), len(keys), *keys, *arguments
+
+
+class Cluster(Protocol):
+    def doubt(self) -> None: ...
+
+    def follow(self, redirection: AskError, command: Sequence[Argument]) -> Any: ...
+
+
 class Link:
-    def __init__(self, redis: Redis) -> None:
-        self._redis, self._pool = redis, redis.connection_pool
+    def __init__(self, redis: Redis, cluster: Cluster | None = None) -> None:
+        self._redis, self._pool, self._cluster = redis, redis.connection_pool, cluster
         self._connection: Any = self._pool.get_connection()
         self._timeout = self._connection.socket_timeout or _DEFAULT_TIMEOUT
         self._awaited = 0
@@ -45,7 +57,9 @@ class Link:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: object, __: object) -> None:
+        if self._cluster and isinstance(error, RedisError):
+            self._cluster.doubt()
         if self._awaited:
             # The next user of the connection would get our replies.
             self._connection.disconnect()
@@ -53,7 +67,7 @@ class Link:
 
     def sibling(self) -> "Link":
         """Another connection to the same server."""
-        return Link(self._redis)
+        return Link(self._redis, self._cluster)
 
     def send(self, *command: Argument) -> None:
         self.send_all([command])
@@ -116,22 +130,24 @@ class Link:
 
     def call(self, *command: Argument) -> Any:
         self.send(*command)
-        return self.receive()
+        return self._answer(command)
 
     def call_all(self, commands: Iterable[Sequence[Argument]]) -> list[Any]:
         listed = list(commands)
         self.send_all(listed)
-        return [self.receive() for _ in listed]
+        return list(map(self._answer, listed))
 
-    def transact(self, commands: Iterable[Sequence[Argument]]) -> list[Any]:
-        replies: list[Any] = self.call_all([("MULTI",), *commands, ("EXEC",)])[-1]
-        for failure in (each for each in replies if isinstance(each, Exception)):
-            raise failure
-        return replies
+    def _answer(self, command: Sequence[Argument]) -> Any:
+        try:
+            return self.receive()
+        except AskError as redirection:
+            if self._cluster is None:
+                raise
+            return self._cluster.follow(redirection, command)
 
-    def subscribe(self, channel: str) -> None:
+    def subscribe(self, *channels: str) -> None:
         """The link then serves only for `heard`, and is closed when it is given back."""
-        self.send("SUBSCRIBE", channel)
+        self.send("SUBSCRIBE", *channels)
 
     def heard(self, patience: float) -> bytes | None:
         """The next message, if one comes in time."""
@@ -143,3 +159,7 @@ class Link:
     def run(self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> Any:
         # EVAL, unlike EVALSHA, needs no recovery after a restart, a failover or SCRIPT FLUSH.
         return self.call("EVAL", script(name), len(keys), *keys, *arguments)
+
+    def time(self) -> float:
+        seconds, microseconds = self.call("TIME")
+        return int(seconds) + int(microseconds) / 1e6

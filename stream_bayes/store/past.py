@@ -1,13 +1,12 @@
 """Answers that need the stored tallies themselves: history, other comparisons, retractions."""
 
-import json
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import polars as pl
-from redis import Redis
 
 from stream_bayes.config import Config
 from stream_bayes.decisions.report import survey
@@ -21,9 +20,8 @@ from stream_bayes.metrics.learning import Priors
 from stream_bayes.metrics.posterior import Posterior
 from stream_bayes.store.alerts import notes_of
 from stream_bayes.store.evidence import StoredEvidence
-from stream_bayes.store.keys import Keys
-from stream_bayes.store.link import Link
-from stream_bayes.store.status import worker_time
+from stream_bayes.store.layout import Layout
+from stream_bayes.store.status import event_names, worker_time
 
 _CAMPAIGNS_SHOWN = 10
 
@@ -43,15 +41,12 @@ class Effect:
 class PastReader:
     """It ages buckets by the worker's clock, as its last heartbeat shows it."""
 
-    def __init__(self, redis: Redis, keys: Keys) -> None:
-        self._redis, self._keys, self._stored = redis, keys, StoredEvidence(keys)
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._stored = layout, cache(StoredEvidence)
 
     def arm(self, published: Posterior) -> ArmHistory | None:
-        settings = published.required_settings
-        with Link(self._redis) as link:
-            self._stored.refresh(link)
-            frames = list(self._stored.of_campaigns(link, [published.campaign]))
-            totals, now = self._totals(link, frames)
+        settings, campaign = published.required_settings, published.campaign
+        totals, now = self._totals(campaign, self._frames([campaign]))
         if not totals.campaign_count:
             return None
         arms = Arms(totals, totals.keys(), now)
@@ -67,61 +62,71 @@ class PastReader:
 
         With several `campaigns`, they are taken as its variants.
         """
-        with Link(self._redis) as link:
-            self._stored.refresh(link)
-            frames = self._stored.of_campaigns(link, campaigns)
-            notes = {name: notes_of(link, self._keys, name)}
-            if len(campaigns) > 1:
-                frames, notes = (_as_variants(name, frame) for frame in frames), {}
-            found = survey(config, *self._totals(link, frames), priors, notes)
+        frames, notes = self._frames(campaigns), {}
+        if len(campaigns) > 1:
+            frames = (_as_variants(name, frame) for frame in frames)
+        else:
+            with (home := self._layout.home(name)).link() as link:
+                notes = {name: notes_of(link, home.keys, name)}
+        found = survey(config, *self._totals(campaigns[0], frames), priors, notes)
         return [
             each
             for key, rows in found.items()
             for each in rows.posteriors(key, config.metrics[key], [name])
         ]
 
-    def effect(self, retract: Retract, config: Config, priors: Priors) -> Effect:
-        metrics = config.metrics
-        with Link(self._redis) as link:
-            self._stored.refresh(link)
-            absent = set(retract.campaigns or ())
+    def effect(self, retract: Retract, config: Config, priors: Callable[[str], Priors]) -> Effect:
+        """`priors` gives those that a campaign has."""
+        absent = set(retract.campaigns or ())
 
-            def noted(frame: pl.DataFrame) -> pl.DataFrame:
-                absent.difference_update(frame["campaign"].unique() if absent else ())
-                return frame
+        def noted(frame: pl.DataFrame) -> pl.DataFrame:
+            absent.difference_update(frame["campaign"].unique() if absent else ())
+            return frame
 
-            frames = map(noted, self._stored.of_campaigns(link, retract.campaigns))
-            lost = retracted(retract, frames, worker_time(link, self._keys) or time.time())
-            if absent:
-                raise InputError(f'there is no campaign "{min(absent)}".')
-            if lost is None:
-                return Effect({}, [], [])
-            losses = lost.group_by("campaign").agg(pl.col("count").sum())
-            campaigns = losses.sort(-pl.col("count"), "campaign")["campaign"].to_list()
-            held = list(self._stored.of_campaigns(link, campaigns[:_CAMPAIGNS_SHOWN]))
+        now = self._totals(min(absent, default=""), [])[1]
+        lost = retracted(retract, map(noted, self._frames(retract.campaigns)), now)
+        if absent:
+            raise InputError(f'there is no campaign "{min(absent)}".')
+        if lost is None:
+            return Effect({}, [], [])
+        losses = lost.group_by("campaign").agg(pl.col("count").sum())
+        campaigns = losses.sort(-pl.col("count"), "campaign")["campaign"].to_list()
+        pairs = []
+        for campaign in campaigns[:_CAMPAIGNS_SHOWN]:
+            held, own = list(self._frames([campaign])), priors(campaign)
             before, after = (
-                {
-                    (each.campaign, name): each
-                    for name, found in survey(
-                        config, *self._totals(link, state), priors, {}
-                    ).items()
-                    for each in found.posteriors(name, metrics[name], campaigns[:_CAMPAIGNS_SHOWN])
-                    if not each.variant
-                }
-                for state in (held, map(retract.apply, held))
+                self._wholes(campaign, frames, config, own)
+                for frames in (held, map(retract.apply, held))
             )
-        order = ((campaign, name) for campaign in campaigns[:_CAMPAIGNS_SHOWN] for name in metrics)
-        pairs = [(before[key], after.get(key)) for key in order if key in before]
+            pairs += [(before[name], after.get(name)) for name in config.metrics if name in before]
         return Effect(counts_of(lost), campaigns, pairs)
 
-    def _totals(self, link: Link, frames: Iterable[pl.DataFrame]) -> tuple[Totals, float]:
-        now = worker_time(link, self._keys) or time.time()
-        totals = Totals(lambda: now)
+    def _wholes(
+        self, campaign: str, frames: Iterable[pl.DataFrame], config: Config, priors: Priors
+    ) -> dict[str, Posterior]:
+        found = survey(config, *self._totals(campaign, frames), priors, {})
+        return {
+            name: each
+            for name, rows in found.items()
+            for each in rows.posteriors(name, config.metrics[name], [campaign])
+            if not each.variant
+        }
+
+    def _frames(self, campaigns: list[str] | None) -> Iterator[pl.DataFrame]:
+        for partition in self._layout.homes(campaigns):
+            with partition.link() as link:
+                (stored := self._stored(partition.keys)).refresh(link)
+                yield from stored.of_campaigns(link, campaigns)
+
+    def _totals(self, campaign: str, frames: Iterable[pl.DataFrame]) -> tuple[Totals, float]:
+        """As the worker that has this campaign would see them."""
+        with (home := self._layout.home(campaign)).link() as link:
+            now = worker_time(link, home.keys) or time.time()
+            totals = Totals(lambda: now)
+            totals.event_names = event_names(link, home.keys)
+            totals.event_names_elsewhere = event_names(link, home.keys, "other_event_names")
         for frame in frames:
             totals.add(frame)
-        totals.event_names.update(
-            json.loads(link.call("HGET", self._keys.status, "event_names") or "[]")
-        )
         return totals, now
 
 

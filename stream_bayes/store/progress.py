@@ -51,6 +51,8 @@ class State(msgspec.Struct, frozen=True):
     """The same for each kind of seen hash."""
     expired: dict[str, int]
     """The position up to which each kind has been forgotten."""
+    restoring: bool
+    """Whether a backup has been loaded only in part."""
 
     @classmethod
     def of(cls, fields: dict[bytes, bytes]) -> "State":
@@ -69,6 +71,7 @@ class State(msgspec.Struct, frozen=True):
             shards={int(number): at for number, at in positions("shard:").items()},
             sealed=positions("sealed:"),
             expired=positions("expired:"),
+            restoring="restoring" in named,
         )
 
 

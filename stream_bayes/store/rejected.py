@@ -1,13 +1,15 @@
 """Rejected messages, kept in compressed batches so that a flood of them is cheap."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
-from stream_bayes.events.rejection import Rejection
+from stream_bayes.events.rejection import Rejection, stray_reason
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.link import Link, pairs
 
@@ -20,6 +22,8 @@ class Origin(msgspec.Struct, frozen=True):
     stream: str
     revision: str
     user_paths: tuple[str, ...]
+    home: int | None = None
+    """The partition that they belong to, if that was all that was wrong with them."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +37,41 @@ class RejectedBatch:
     def messages(self) -> list[Rejection]:
         return msgspec.msgpack.decode(zlib.decompress(self.packed), type=list[Rejection])
 
+    @classmethod
+    def of(cls, origin: Origin, messages: list[Rejection]) -> Self:
+        return cls("", origin, len(messages), zlib.compress(msgspec.msgpack.encode(messages), 1))
 
-def pack(rejections: list[Rejection]) -> list[tuple[int, bytes]]:
-    starts = range(0, len(rejections), _BATCH_MESSAGES)
-    batches = (rejections[start : start + _BATCH_MESSAGES] for start in starts)
-    return [(len(batch), zlib.compress(msgspec.msgpack.encode(batch), 1)) for batch in batches]
+    def encode(self) -> dict[str, bytes]:
+        origin = msgspec.json.encode(self.origin)
+        return {"origin": origin, "count": b"%d" % self.count, "messages": self.packed}
+
+    @classmethod
+    def decode(cls, id: str, fields: Mapping[str, bytes]) -> Self:
+        origin = msgspec.json.decode(fields["origin"], type=Origin)
+        return cls(id, origin, int(fields["count"]), fields["messages"])
 
 
-def oldest(link: Link, keys: Keys, through: str) -> RejectedBatch | None:
-    found = link.call("XRANGE", keys.rejected, "-", through, "COUNT", 1)
+def pack(rejections: list[Rejection], origin: Origin, partitions: int) -> list[RejectedBatch]:
+    """Strays are in batches of their own, so that a replay can send each on whole."""
+    homes = {stray_reason(number): number for number in range(partitions)}
+    by_home: dict[int | None, list[Rejection]] = {}
+    for each in rejections:
+        by_home.setdefault(homes.get(each.reason), []).append(each)
+    return [
+        RejectedBatch.of(replace(origin, home=home), own[start : start + _BATCH_MESSAGES])
+        for home, own in by_home.items()
+        for start in range(0, len(own), _BATCH_MESSAGES)
+    ]
+
+
+def oldest(link: Link, keys: Keys, through: str, start: str = "-") -> RejectedBatch | None:
+    found = link.call("XRANGE", keys.rejected, start, through, "COUNT", 1)
     return _batch(*found[0]) if found else None
+
+
+def newest_id(link: Link, keys: Keys) -> str:
+    batch = next(newest_first(link, keys), None)
+    return batch.id if batch else "0-0"
 
 
 def newest_first(link: Link, keys: Keys) -> Iterator[RejectedBatch]:
@@ -54,6 +83,5 @@ def newest_first(link: Link, keys: Keys) -> Iterator[RejectedBatch]:
 
 
 def _batch(entry: bytes, items: list[bytes]) -> RejectedBatch:
-    fields = pairs(items)
-    origin = msgspec.json.decode(fields[b"origin"], type=Origin)
-    return RejectedBatch(entry.decode(), origin, int(fields[b"count"]), fields[b"messages"])
+    fields = {name.decode(): value for name, value in pairs(items).items()}
+    return RejectedBatch.decode(entry.decode(), fields)

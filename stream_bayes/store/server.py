@@ -1,92 +1,133 @@
-"""Reaching the server, and saying what went wrong without showing a password."""
+"""One server, a primary that Sentinel names, or a Cluster: reached in the same way."""
 
-from urllib.parse import urlsplit
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
 
 import redis as redis_py
-from redis import Redis
-from redis.backoff import ExponentialWithJitterBackoff
-from redis.retry import Retry
+from redis import Redis, RedisCluster, RedisError, ResponseError
+from redis.exceptions import AskError, MovedError, RedisClusterException, TryAgainError
+from redis.sentinel import MasterNotFoundError
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.store.link import Link
+from stream_bayes.store.link import Argument, Link, pairs
+from stream_bayes.store.urls import client_for, cluster_for
 
 
-def connect(redis: Redis | str) -> Redis:
-    """The caller's client, untouched, or a new one for a URL."""
-    if isinstance(redis, Redis):
-        return redis
-    if not isinstance(redis, str):
-        raise ConfigError(f"redis is a {type(redis).__name__}; it must be a URL or a redis.Redis.")
+class Server:
+    """It uses the caller's client, untouched, or a new one for a URL."""
+
+    def __init__(self, redis: Redis | RedisCluster | str) -> None:
+        if not isinstance(redis, Redis | RedisCluster | str):
+            raise ConfigError(
+                f"redis is a {type(redis).__name__}; it must be a URL, a redis.Redis or a"
+                " redis.RedisCluster."
+            )
+        self._url = redis if isinstance(redis, str) else None
+        self._given = client_for(redis) if isinstance(redis, str) else redis
+        self._slots_in_doubt = False
+
+    @classmethod
+    def of(cls, redis: "AnyServer") -> "Server":
+        return redis if isinstance(redis, Server) else cls(redis)
+
+    @cached_property
+    def redis(self) -> Redis | RedisCluster:
+        """Only the server at a URL can tell whether it is part of a Cluster."""
+        if self._url is None or isinstance(self._given, RedisCluster):
+            return self._given
+        mode = None
+        with Link(self._given) as link, suppress(ResponseError):
+            mode = pairs(link.call("HELLO")).get(b"mode")
+        if mode == b"sentinel":
+            raise ConfigError(
+                "that is a Sentinel; write its URL as redis+sentinel://host:port/name, with the"
+                " name of the primary."
+            )
+        if mode != b"cluster":
+            return self._given
+        self._given.close()
+        with _as_connection_errors():
+            return cluster_for(self._url)
+
+    @property
+    def clustered(self) -> bool:
+        return isinstance(self.redis, RedisCluster)
+
+    def link(self, key: str) -> Link:
+        """To the primary that holds this key."""
+        if not isinstance(cluster := self.redis, RedisCluster):
+            return Link(cluster)
+        if not self._slots_in_doubt:
+            with suppress(RedisError, RedisClusterException):
+                return Link(cluster.get_node_from_key(key).redis_connection, self)  # type: ignore[no-untyped-call]
+        with _as_connection_errors():
+            self._find_slots(cluster)
+            return Link(cluster.get_node_from_key(key).redis_connection, self)  # type: ignore[no-untyped-call]
+
+    def add(self, stream: str, fields: Mapping[str, bytes]) -> None:
+        """XADD, with the client's own retries."""
+        with _as_connection_errors():
+            self.redis.xadd(stream.encode(), fields)  # type: ignore[arg-type]
+
+    def doubt(self) -> None:
+        """A link has failed, so its slot may have gone to another node."""
+        self._slots_in_doubt = True
+
+    def follow(self, redirection: AskError, command: Sequence[Argument]) -> Any:
+        """Send it where a node has said to. That node has not carried it out."""
+        cluster, place = self.redis, (redirection.host, redirection.port)
+        assert isinstance(cluster, RedisCluster)
+        self._slots_in_doubt |= isinstance(redirection, MovedError)
+        if cluster.get_node(*place) is None:  # type: ignore[no-untyped-call]
+            with _as_connection_errors():
+                self._find_slots(cluster)
+        if (node := cluster.get_node(*place)) is None:  # type: ignore[no-untyped-call]
+            raise redirection
+        with Link(cluster.get_redis_connection(node)) as link:
+            return link.call_all([("ASKING",), command])[1]
+
+    def _find_slots(self, cluster: RedisCluster) -> None:
+        # Other partitions are using the connections.
+        cluster.nodes_manager.initialize(disconnect_startup_nodes_pools=False)
+        self._slots_in_doubt = False
+
+    def close(self) -> None:
+        vars(self).get("redis", self._given).close()
+
+    def explain(self, error: RedisError) -> str:
+        """What went wrong, without any password."""
+        # A server that does not know a command repeats its arguments, those of AUTH included.
+        detail = " ".join(str(error).split()).partition(", with args beginning")[0].rstrip(".")
+        if isinstance(error, MasterNotFoundError):
+            return f"no Sentinel that answers knows a working primary for {self._place}."
+        if isinstance(error, redis_py.AuthenticationError):
+            return f"{self._place} needs another user name or password."
+        if isinstance(error, redis_py.ConnectionError | redis_py.TimeoutError):
+            return f"cannot reach {self._place}: {detail}."
+        if isinstance(error, AskError | TryAgainError):
+            return f"a partition is moving between nodes of {self._place}."
+        return f"{self._place} refused a command: {detail}."
+
+    @property
+    def _place(self) -> str:
+        if isinstance(redis := vars(self).get("redis", self._given), RedisCluster):
+            return "the Redis Cluster"
+        if name := getattr(redis.connection_pool, "service_name", None):
+            return f'Redis "{name}"'
+        settings = redis.connection_pool.connection_kwargs
+        address = f"{settings.get('host', 'localhost')}:{settings.get('port', 6379)}"
+        return f"Redis at {settings.get('path') or address}"
+
+
+AnyServer = Server | Redis | RedisCluster | str
+
+
+@contextmanager
+def _as_connection_errors() -> Iterator[None]:
+    """redis-py's errors about a Cluster as a whole are not RedisErrors."""
     try:
-        return _from_url(redis)
-    except (ValueError, TypeError, redis_py.RedisError):
-        # The URL, and any message about it, may hold a password.
-        raise ConfigError(
-            "the Redis URL is not valid; write redis://[user:password@]host:port/db,"
-            " with any of / ? # @ in the password percent-encoded."
-        ) from None
-
-
-def _from_url(url: str) -> Redis:
-    parts = urlsplit(url)
-    database = parts.path.strip("/") if parts.scheme != "unix" else ""
-    # redis-py would take part of the password for the host, or database 0 for a mistyped one.
-    if (
-        parts.fragment
-        or ("@" in url and "@" not in parts.netloc and not parts.path)
-        or not (database or "0").isdigit()
-    ):
-        raise ValueError
-    retry = Retry(ExponentialWithJitterBackoff(base=0.02, cap=0.5), retries=3)
-    client = Redis.from_url(url, socket_connect_timeout=2, retry=retry)
-    pool = client.connection_pool
-    pool.connection_class(**pool.connection_kwargs)  # An unknown option fails only here.
-    return client
-
-
-def server_time(link: Link) -> float:
-    seconds, microseconds = link.call("TIME")
-    return int(seconds) + int(microseconds) / 1e6
-
-
-def check_keeps_data(link: Link) -> None:
-    """Refuse a server that may delete the evidence to make room."""
-    info = _info(link, "memory")
-    policy = info.get("maxmemory_policy", "")
-    if policy.startswith("allkeys") and info.get("maxmemory", "0") != "0":
-        raise ConfigError(
-            f"this Redis has maxmemory-policy {policy}, so when it is full it would delete counts."
-            " Set it to noeviction, or use another server."
-        )
-
-
-def is_nearly_full(link: Link) -> bool:
-    info = _info(link, "memory")
-    return 0 < 0.9 * int(info.get("maxmemory", 0)) < int(info.get("used_memory", 0))
-
-
-def may_forget(link: Link) -> bool:
-    return _info(link, "persistence").get("aof_enabled") == "0"
-
-
-def _info(link: Link, section: str) -> dict[str, str]:
-    """Hosted servers often forbid CONFIG, but seldom this."""
-    try:
-        lines = link.call("INFO", section).decode().splitlines()
-    except redis_py.ResponseError:
-        return {}
-    return dict(line.split(":", 1) for line in lines if ":" in line)
-
-
-def explain(redis: Redis, error: redis_py.RedisError) -> str:
-    settings = redis.connection_pool.connection_kwargs
-    place = (
-        settings.get("path") or f"{settings.get('host', 'localhost')}:{settings.get('port', 6379)}"
-    )
-    # A server that does not know a command repeats its arguments, those of AUTH included.
-    detail = " ".join(str(error).split()).partition(", with args beginning")[0].rstrip(".")
-    if isinstance(error, redis_py.AuthenticationError):
-        return f"Redis at {place} needs another user name or password."
-    if isinstance(error, redis_py.ConnectionError | redis_py.TimeoutError):
-        return f"cannot reach Redis at {place}: {detail}."
-    return f"Redis at {place} refused a command: {detail}."
+        yield
+    except RedisClusterException as error:
+        raise redis_py.ConnectionError(str(error)) from error

@@ -1,14 +1,18 @@
 """How far the cursors are from the ends of their streams, and what went missing on the way."""
 
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from msgspec.structs import replace
+from redis.exceptions import NoPermissionError
 
 from stream_bayes.config import Config
+from stream_bayes.errors import ConfigError
 from stream_bayes.events.source import Source
 from stream_bayes.store.keys import Keys
-from stream_bayes.store.link import Link
+from stream_bayes.store.link import Link, reading
 from stream_bayes.store.progress import Cursor, Progress, entry_order
+from stream_bayes.store.server import Server
 
 
 class Survey(NamedTuple):
@@ -18,16 +22,48 @@ class Survey(NamedTuple):
     last_entry: str
 
 
-def sources_by_stream(config: Config) -> dict[str, Source]:
-    keys = Keys(config.namespace)
-    named = {source.stream or keys.source(name): source for name, source in config.sources.items()}
-    return {keys.events: Source()} | named | {keys.imports: Source()}
+def sources_by_stream(config: Config, keys: Keys) -> dict[str, Source]:
+    """The streams that one partition reads."""
+    own = {stream_of(config, keys, name): source for name, source in config.sources.items()}
+    found = {keys.events: Source()} | own | {keys.imports: Source()}
+    if keys.tagged and not keys.clustered and keys.number == 0:
+        # A producer that knows nothing of partitions then has its messages kept, and not ignored.
+        untagged = Keys(keys.namespace)
+        found |= sources_by_stream(config, untagged)
+        del found[untagged.imports]
+    return found
+
+
+def stream_of(config: Config, keys: Keys, source: str | None) -> str:
+    """Where a source's messages for this partition are to be sent."""
+    if source is None:
+        return keys.events
+    named = config.sources[source].stream
+    return (keys.own(named) if named and keys.tagged else named) or keys.source(source)
+
+
+def source_of(config: Config, keys: Keys, stream: str) -> Source | None:
+    """For a stream of any partition, where messages that are replayed here may have arrived."""
+    plain = sources_by_stream(config, Keys(keys.namespace))
+    plain |= {keys.untagged(keys.source(name)): each for name, each in config.sources.items()}
+    return plain.get(stream) or plain.get(keys.untagged(stream))
+
+
+def check_streams(config: Config, keys: Keys) -> None:
+    for name, source in config.sources.items():
+        if keys.clustered and source.stream and not keys.own(source.stream):
+            raise ConfigError(
+                f'sources.{name}.stream is "{source.stream}", but on Redis Cluster a stream must'
+                f" lie in its partition's slot. Remove the key, and send to {keys.source(name)}"
+                " and its twins."
+            )
 
 
 def survey(link: Link, streams: list[str]) -> dict[str, Survey | None]:
+    replies = link.call_all(reading("survey", [stream]) for stream in streams)
     return {
         stream: Survey(found[0], found[1], found[2].decode(), found[3].decode()) if found else None
-        for stream, found in zip(streams, link.run("survey", streams), strict=True)
+        for stream, found in zip(streams, replies, strict=True)
     }
 
 
@@ -63,6 +99,13 @@ def backlog(cursors: dict[str, Cursor], streams: dict[str, Survey | None]) -> in
     return sum(cursor.added - cursor.passed for cursor in waiting)
 
 
+def look(server: Server, stream: str) -> Survey | None:
+    """At a stream that may be in any slot. One that we may not read seems absent."""
+    with server.link(stream) as link, suppress(NoPermissionError):
+        return survey(link, [stream])[stream]
+    return None
+
+
 def oldest_unread(
     link: Link, cursors: dict[str, Cursor], streams: dict[str, Survey | None]
 ) -> list[float]:
@@ -71,8 +114,8 @@ def oldest_unread(
     waiting = [
         n for n, s in streams.items() if s and entry_order(s.last_entry) > entry_order(places[n])
     ]
-    found = link.run("next", waiting, [places[name] for name in waiting]) if waiting else []
-    return [entry_order(entry.decode())[0] / 1000 for entry in found]
+    found = link.call_all(reading("next", [name], places[name]) for name in waiting)
+    return [entry_order(entry.decode())[0] / 1000 for entry in found if entry]
 
 
 class Ends(NamedTuple):
@@ -82,11 +125,10 @@ class Ends(NamedTuple):
     command: str
 
     @classmethod
-    def now(cls, link: Link, config: Config) -> Self:
-        control = Keys(config.namespace).control
-        found = survey(link, [*sources_by_stream(config), control])
+    def now(cls, link: Link, keys: Keys, config: Config) -> Self:
+        found = survey(link, [keys.control, *sources_by_stream(config, keys)])
         entries = {name: stream.last_entry for name, stream in found.items() if stream}
-        return cls(entries, entries.pop(control, "0-0"))
+        return cls(entries, entries.pop(keys.control, "0-0"))
 
     def reached_by(self, progress: Progress) -> bool:
         return entry_order(progress.control) >= entry_order(self.command) and all(

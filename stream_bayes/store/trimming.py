@@ -6,10 +6,10 @@ from math import ceil
 from redis import ResponseError
 
 from stream_bayes.config import Config
+from stream_bayes.store.fitness import Memory
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.link import Link, pairs
 from stream_bayes.store.progress import Cursor, entry_order
-from stream_bayes.store.server import is_nearly_full, server_time
 from stream_bayes.store.streams import sources_by_stream
 
 _STEP_BYTES, _STEP_ENTRIES = 64 << 20, 500_000
@@ -22,12 +22,13 @@ def trim(lease: Lease, config: Config, cursors: Mapping[str, Cursor]) -> bool:
 
     The stream of imports is left to the heartbeat, as it keeps nothing that has been counted.
     """
-    own, settings = {lease.keys.events, *map(lease.keys.source, config.sources)}, config.worker
-    room = 0 if is_nearly_full(lease.link) else settings.keep_events_mb * 2**20
+    keys, settings = lease.keys, config.worker
+    own = set(map(keys.untagged, (keys.events, *map(keys.source, config.sources))))
+    room = 0 if Memory.of(lease.link).nearly_full else settings.keep_events_mb * 2**20
     shortened = [
         _shorten(lease, stream, cursors[stream].entry, settings.keep_events, room)
-        for stream, source in sources_by_stream(config).items()
-        if (stream in own if source.trim is None else source.trim)
+        for stream, source in sources_by_stream(config, keys).items()
+        if (keys.untagged(stream) in own if source.trim is None else source.trim)
     ]
     return any(shortened)
 
@@ -42,7 +43,7 @@ def _shorten(lease: Lease, stream: str, counted: str, seconds: float, most_bytes
     if size > most_bytes:
         step = min(step, ceil(length * (1 - most_bytes / size)))
     else:
-        needed = min(needed, (max(round((server_time(link) - seconds) * 1000), 0), 0))
+        needed = min(needed, (max(round((link.time() - seconds) * 1000), 0), 0))
     lease.write("shorten", [stream], ["{}-{}".format(*needed), step])
     return bool(link.call("XLEN", stream) < length)
 

@@ -18,7 +18,6 @@ from redis import RedisError
 from stream_bayes.client import Client
 from stream_bayes.errors import ConfigError, InputError, StreamBayesError
 from stream_bayes.models.distribution import scipy_stats
-from stream_bayes.store.server import explain
 from stream_bayes.web import operating, reading, writing
 from stream_bayes.web.access import Access, Guard, is_loopback
 from stream_bayes.web.schemas import PROBLEMS, answer
@@ -60,7 +59,7 @@ def create_app(client: Client, access: Access) -> FastAPI:
     @app.exception_handler(RedisError)
     @app.exception_handler(StreamBayesError)
     def explained(_: Request, error: Exception) -> Response:
-        detail = explain(client.redis, error) if isinstance(error, RedisError) else str(error)
+        detail = client.server.explain(error) if isinstance(error, RedisError) else str(error)
         return answer(
             {"detail": detail}, 400 if isinstance(error, InputError | ConfigError) else 503
         )

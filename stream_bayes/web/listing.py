@@ -10,7 +10,6 @@ import polars as pl
 from stream_bayes.client import Client
 from stream_bayes.metrics.posterior import Posterior
 from stream_bayes.store import rankings
-from stream_bayes.store.link import Link
 
 _FEW_MATCHES = 4000
 _FRESH_SECONDS, _REST = 30.0, 10
@@ -35,17 +34,16 @@ class Listing:
     ) -> tuple[list[Posterior], int]:
         """With the number of campaigns on all pages."""
         client, settings = self._client, self._client.metric(metric)
-        with Link(client.redis) as link:
-            total = rankings.size(link, client.keys, metric)
-            if sort != "name" and not search:
-                return client.top(metric, sort, limit=limit, offset=offset, reverse=reverse), total
-            held = self._current(metric, total)
-            found = held.names.filter(held.folded.str.contains(search.lower(), literal=True))
-            if sort == "name":
-                names = (found.reverse() if reverse else found)[offset : offset + limit].to_list()
-            else:
-                ranking = rankings.Ranking(link, client.keys, metric, sort, settings, reverse)
-                names = _ranked(ranking, found, offset + limit)[offset:]
+        total = rankings.size(client.layout, metric)
+        if sort != "name" and not search:
+            return client.top(metric, sort, limit=limit, offset=offset, reverse=reverse), total
+        held = self._current(metric, total)
+        found = held.names.filter(held.folded.str.contains(search.lower(), literal=True))
+        if sort == "name":
+            names = (found.reverse() if reverse else found)[offset : offset + limit].to_list()
+        else:
+            ranking = rankings.Ranking(client.layout, metric, sort, settings, reverse)
+            names = _ranked(ranking, found, offset + limit)[offset:]
         return list(client.posteriors(metric, names, variants=False)), len(found)
 
     def _current(self, metric: str, size: int) -> _Names:

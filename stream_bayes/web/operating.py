@@ -100,7 +100,7 @@ def routes(client: Client, hub: Hub, registry: CollectorRegistry) -> APIRouter:
     def healthz() -> Response:
         """200 while Redis answers."""
         try:
-            client.redis.ping()
+            client.ping()
         except RedisError:
             return answer({"detail": "Redis does not answer."}, 503)
         return answer({"ok": True})
@@ -123,13 +123,14 @@ class _Readings(Collector):
         yield gauge("redis_up", "Whether Redis answers.", bool(status))
         yield gauge("subscribers", "Open streams of updates.", len(self._hub.subscribers))
         if status:
+            served = all(each.worker for each in status.partitions)
             for name, meaning in _COUNTERS.items():
                 yield CounterMetricFamily(f"stream_bayes_{name}", meaning, getattr(status, name))
             yield from (
                 gauge(name, meaning, getattr(status, name)) for name, meaning in _GAUGES.items()
             )
             yield gauge("lag_seconds", "How long the oldest unread entry has waited.", status.lag)
-            yield gauge("worker_up", "Whether a worker holds the lease.", bool(status.worker))
+            yield gauge("worker_up", "Whether every partition has a worker.", served)
             yield gauge("standbys", "Workers that are ready to take over.", len(status.standbys))
 
 

@@ -16,8 +16,6 @@ from redis import RedisError
 
 from stream_bayes.client import Client
 from stream_bayes.errors import StreamBayesError
-from stream_bayes.store.link import Link
-from stream_bayes.store.server import explain
 
 MOST_NAMES, MOST_SUBSCRIBERS = 200, 2000
 _TICK, _STATUS_SECONDS, _RATE_READINGS = 0.2, 1.0, 6
@@ -25,8 +23,7 @@ _NO_HASHES: list[dict[str, Any]] = []
 
 
 def health(client: Client) -> dict[str, Any]:
-    status = client.status()
-    return asdict(status) | {"warnings": status.warnings, "now": time.time()}
+    return asdict(client.status()) | {"now": time.time()}
 
 
 class Subscriber:
@@ -101,9 +98,10 @@ class Hub:
         while not self._closing.is_set():
             try:
                 self._listen(gap=gap)
+                gap = True
             except (RedisError, StreamBayesError) as error:
                 reason = (
-                    explain(self._client.redis, error)
+                    self._client.server.explain(error)
                     if isinstance(error, RedisError)
                     else str(error)
                 )
@@ -112,11 +110,13 @@ class Hub:
                 gap = not self._closing.wait(_STATUS_SECONDS / 2)
 
     def _listen(self, *, gap: bool) -> None:
-        """`gap` says that updates may have been missed."""
-        with Link(self._client.redis) as link:
-            link.subscribe(self._client.keys.updates)
+        """Until the partitions change. `gap` says that updates may have been missed."""
+        partitions = self._client.layout.partitions
+        # A Cluster sends each message to every node.
+        with partitions[0].link() as link:
+            link.subscribe(*(each.keys.updates for each in partitions))
             status_at = 0.0
-            while not self._closing.is_set():
+            while not self._closing.is_set() and partitions is self._client.layout.partitions:
                 changed: dict[str, list[dict[str, Any]]] = {}
                 until, status = time.monotonic() + _TICK, None
                 while (left := until - time.monotonic()) > 0:

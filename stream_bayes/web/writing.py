@@ -12,9 +12,9 @@ from stream_bayes.client import Client
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.limits import TooMuch
+from stream_bayes.evidence.routing import route
 from stream_bayes.settings import suggest
-from stream_bayes.store.link import Link
-from stream_bayes.store.streams import sources_by_stream
+from stream_bayes.store.streams import sources_by_stream, stream_of
 from stream_bayes.web import schemas
 
 MAX_BODY_BYTES = 8 << 20
@@ -84,26 +84,27 @@ async def _body(request: Request) -> bytes:
 
 
 def _accept(client: Client, body: bytes, name: str | None, token: str) -> Response:
-    config, stream = client.config(), client.keys.events
-    if name is not None:
-        if name not in config.sources:
-            advice = suggest(name, config.sources) if config.sources else "The workers have none."
-            raise HTTPException(400, f'there is no source "{name}". {advice}')
-        stream = config.sources[name].stream or client.keys.source(name)
-    source, now = sources_by_stream(config)[stream], time.time_ns() // 1000
+    config, partitions = client.config(), client.layout.partitions
+    if name is not None and name not in config.sources:
+        advice = suggest(name, config.sources) if config.sources else "The workers have none."
+        raise HTTPException(400, f'there is no source "{name}". {advice}')
+    keys, now = partitions[0].keys, time.time_ns() // 1000
+    source = sources_by_stream(config, keys)[stream_of(config, keys, name)]
     fields = [source.payload.encode(), body]
+    decoder = Decoder(source, config.needs, now)
     try:
-        decoded = Decoder(source, config.needs, now).decode(
-            Entries.of([(b"%d-0" % (now // 1000), fields)])
-        )
+        decoded = decoder.decode(Entries.of([(b"%d-0" % (now // 1000), fields)]))
     except TooMuch:
         raise HTTPException(413, "the body holds too many messages; send it in parts.") from None
     rejections = sorted(decoded.rejections, key=lambda each: each.position or 0)
     # A provider cannot mend its messages, so they are kept for a replay under a better mapping.
     if name is None and rejections and len(rejections) == decoded.received:
         raise HTTPException(400, f"nothing was stored: {rejections[0].reason}.")
-    with Link(client.redis) as link:
-        link.call("XADD", stream, "*", *fields, *([source.token, token] if source.token else []))
+    marked = [source.token, token] if source.token else []
+    for number, payload in route(body, decoder, len(partitions)).items():
+        stream = stream_of(config, partitions[number].keys, name)
+        with partitions[number].link() as link:
+            link.call("XADD", stream, "*", source.payload, payload, *marked)
     reasons = [
         {"position": each.position, "reason": each.reason} for each in rejections[:_MOST_REASONS]
     ]

@@ -1,8 +1,11 @@
 -- Takes the lease if it is free or the caller's own, and replaces the fence, so that nothing sent
--- by an earlier holder can apply. Returns 1 if it did.
+-- by an earlier holder can apply. Returns 1 if it did. Half of a backup is never taken up.
 -- KEYS: state, lease.  ARGV: new fence, owner, lease in ms, configuration revision, format.
 local holder = redis.call('GET', KEYS[2])
 if holder and holder ~= ARGV[2] then
+  return 0
+end
+if redis.call('HEXISTS', KEYS[1], 'restoring') == 1 then
   return 0
 end
 if tonumber(redis.call('HGET', KEYS[1], 'format') or 0) > tonumber(ARGV[5]) then

@@ -2,10 +2,10 @@
 -- Checks come first: Redis keeps the writes made before an error.
 local log, rejected, source, upkeep = KEYS[4], KEYS[5], KEYS[6], KEYS[7]
 local next_fence, progress = ARGV[5], ARGV[6]
-local last_entry, keep_rejected_from, origin = ARGV[7], ARGV[8], ARGV[9]
-local task_id, task = ARGV[10], ARGV[11]
-local record_id, record_items = ARGV[12], tonumber(ARGV[13])
-local first_rejected = 14 + record_items
+local last_entry, keep_rejected_from = ARGV[7], ARGV[8]
+local task_id, task = ARGV[9], ARGV[10]
+local record_id, record_items = ARGV[11], tonumber(ARGV[12])
+local first_rejected = 13 + record_items
 
 if last_entry ~= '' and #redis.call('XRANGE', source, last_entry, last_entry) == 0 then
   return 'the last entry of the batch is gone'
@@ -15,13 +15,13 @@ redis.call('XLEN', rejected)
 redis.call('HLEN', upkeep)
 
 if record_items > 0 then
-  redis.call('XADD', log, record_id, unpack(ARGV, 14, first_rejected - 1))
+  redis.call('XADD', log, record_id, unpack(ARGV, 13, first_rejected - 1))
 end
 if keep_rejected_from ~= '' then
   redis.call('XTRIM', rejected, 'MINID', keep_rejected_from)
 end
-for i = first_rejected, #ARGV, 2 do
-  redis.call('XADD', rejected, '*', 'origin', origin, 'count', ARGV[i], 'messages', ARGV[i + 1])
+for i = first_rejected, #ARGV, 3 do
+  redis.call('XADD', rejected, '*', 'origin', ARGV[i], 'count', ARGV[i + 1], 'messages', ARGV[i + 2])
 end
 if task_id ~= '' then
   redis.call('HSET', upkeep, task_id, task)

@@ -1,0 +1,207 @@
+"""Moving campaigns out of Redis into a file, and back."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from functools import reduce
+from pathlib import Path
+from secrets import token_hex
+from typing import NamedTuple
+from zlib import crc32
+
+import msgspec
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from stream_bayes.backups.export_file import Archive, check_new, read_parts, written
+from stream_bayes.backups.parts import check_parts, divided
+from stream_bayes.errors import InputError
+from stream_bayes.events.cells import shown
+from stream_bayes.evidence import shards, tallies
+from stream_bayes.evidence.amendments import Supersede
+from stream_bayes.evidence.coverage import Coverage, superseding
+from stream_bayes.store import control
+from stream_bayes.store.alerts import all_notes
+from stream_bayes.store.evidence import StoredEvidence
+from stream_bayes.store.imports import Claim, Import, Imports
+from stream_bayes.store.keys import partition_of
+from stream_bayes.store.layout import Layout, Partition
+from stream_bayes.store.snapshot import Part, sliced
+from stream_bayes.store.upkeep import (
+    Archiving,
+    Retraction,
+    Task,
+    announce_task,
+    combined,
+    read_retractions,
+    read_task,
+)
+
+MOST_CAMPAIGNS = 100_000
+"""In one archive, since their names make one command."""
+
+
+class _Choice(NamedTuple):
+    """One partition's campaigns, and those of their tags that no other campaign has."""
+
+    partition: Partition
+    stored: StoredEvidence
+    campaigns: list[str]
+    own_tags: list[int]
+
+
+def export(
+    layout: Layout, path: Path, named: Collection[str], idle_since: float | None
+) -> Archive | None:
+    """Write the campaigns to a file, and ask the workers to remove them. None if there are none."""
+    check_new(path)
+    task, choices, room = Archiving(token_hex(8), time.time()), [], MOST_CAMPAIGNS
+    for partition in layout.homes(named or None):
+        own = [name for name in named if layout.home(name) == partition]
+        if (choice := _choose(partition, own, idle_since, room)).campaigns:
+            choices.append(choice)
+            room -= len(choice.campaigns)
+    if not choices:
+        return None
+    manifest = _manifest(task, choices)
+    with written(path) as draft:
+        for choice in choices:
+            draft.add(_parts(choice))
+        draft.seal(manifest)
+        # Before the file has its name, so that it cannot be merged beside its own evidence.
+        for partition, *_ in choices:
+            with partition.link() as link:
+                announce_task(link, partition.keys, task)
+    for partition, stored, campaigns, tags in choices:
+        with partition.link() as link:
+            control.issue(
+                link, partition.keys, control.Archive(task, campaigns, tags, stored.position)
+            )
+    return manifest
+
+
+def outcomes(layout: Layout, archive: Archive) -> dict[Partition, Task]:
+    """What became of it in each partition that it was taken from."""
+    found = {}
+    for partition in layout.partitions:
+        with partition.link() as link:
+            if task := read_task(link, partition.keys, archive.id):
+                found[partition] = task
+    return found
+
+
+def merge(layout: Layout, path: Path, archive: Archive, waiting: Callable[[], None]) -> bool:
+    """Send an archive's evidence to the workers. Returns whether any was yet to be sent."""
+    partitions, tasks = layout.fixed_partitions(), outcomes(layout, archive)
+    if any(each.stage != "done" for each in combined(tasks.values())):
+        raise InputError(
+            f"{path}: its campaigns were never removed from here, so it is not merged."
+        )
+    content, unsent = f"archive:{archive.id}", Import(archive.id, time.time())
+    records = {each: Imports(each).record(content, archive.id) or unsent for each in partitions}
+    if all(each.sent == archive.parts for each in records.values()):
+        return False
+    check_parts(path, archive)
+    newer = {
+        each: list(_replacements(Imports(each), archive)) if tasks else [] for each in partitions
+    }
+    for partition in () if tasks else partitions:
+        _adopt_records(partition, archive)
+    for number, part in enumerate(read_parts(path, archive)):
+        values = divided(part, len(partitions))
+        for partition, record in records.items():
+            if record.sent == number:
+                # A partition that refused to remove its campaigns still has them.
+                has_them = partition in tasks and tasks[partition].stage != "done"
+                value = None if has_them else values.get(partition.keys.number)
+                entries = [_entry(part.field, value, newer[partition])] if value else []
+                (imports := Imports(partition)).wait_for_room(entries, waiting)
+                moved = replace(record, sent=number + 1)
+                records[partition] = imports.advance(content, record, moved, entries) or moved
+    return True
+
+
+def _entry(field: str, value: bytes, newer: list[Supersede]) -> dict[str, bytes]:
+    if field == "tallies" and newer:
+        value = tallies.to_bytes(
+            reduce(lambda f, each: each.apply(f), newer, tallies.from_bytes(value))
+        )
+    return {"at": b"0", field: value}
+
+
+def _replacements(imports: Imports, archive: Archive) -> Iterator[Supersede]:
+    """What has replaced the archive's imports since it was written."""
+    for number, coverage in enumerate(imports.coverages()):
+        if coverage.replaces and coverage.at not in archive.replacements:
+            yield from superseding(coverage, imports.covered_arms(number))
+
+
+def _adopt_records(partition: Partition, archive: Archive) -> None:
+    """In a new home, its retractions can still be undone and its imports are not sent again."""
+    imports, keys = Imports(partition), partition.keys
+    with partition.link() as link:
+        for each in archive.retractions:
+            announce_task(link, keys, replace(each, counts={}) if keys.number else each)
+    for coverage, arms in archive.reports:
+        own = [arm for arm in arms if partition_of(arm[0], keys.among) == keys.number]
+        frame = pl.DataFrame(own, dict.fromkeys(("campaign", "variant"), pl.String), orient="row")
+        # It replaced nothing here.
+        claim = Claim(replace(coverage, replaces=False), frame, [])
+        while not imports.record("archives", name := f"{archive.id}:{coverage.at}"):
+            new = Import(name, coverage.at, len(imports.coverages()), finished=True)
+            imports.advance("archives", new, new, [], claim)
+
+
+def _choose(partition: Partition, named: list[str], idle_since: float | None, most: int) -> _Choice:
+    stored, last = StoredEvidence(partition.keys), dict[str, int]()
+    with partition.link() as link:
+        stored.refresh(link)
+        for frame in stored.of_shards(link, shards.of_campaigns(named or None)):
+            last |= dict(frame.group_by("campaign").agg(pl.col("last").max()).iter_rows())
+    for name in sorted(set(named) - set(last)):
+        raise InputError(f"there is no campaign {shown(name)}.")
+    idle = (n for n in set(named) or last if idle_since is None or last[n] < idle_since * 1e6)
+    chosen = sorted(idle)[:most]
+    everyone, own = (Counter(crc32(name.encode()) for name in each) for each in (last, chosen))
+    return _Choice(partition, stored, chosen, [tag for tag, n in own.items() if everyone[tag] == n])
+
+
+def _manifest(task: Archiving, choices: list[_Choice]) -> Archive:
+    done: list[Task] = []
+    reports: dict[float, tuple[Coverage, list[tuple[str, str]]]] = {}
+    for partition, _, campaigns, _ in choices:
+        imports, names = Imports(partition), set(campaigns)
+        with partition.link() as link:
+            found = read_retractions(link, partition.keys, "done")
+        done += [each for each in found if each.campaigns is None or names & set(each.campaigns)]
+        for number, coverage in enumerate(imports.coverages()):
+            arms = imports.covered_arms(number).filter(pl.col("campaign").is_in(campaigns))
+            reports.setdefault(coverage.at, (coverage, []))[1].extend(arms.rows())
+    return Archive(
+        sorted(name for each in choices for name in each.campaigns),
+        [each for each in combined(done) if isinstance(each, Retraction)],
+        [(coverage, arms) for coverage, arms in reports.values() if arms],
+        [at for at, (coverage, _) in reports.items() if coverage.replaces],
+        id=task.id,
+        at=task.at,
+        namespace=choices[0].partition.keys.namespace,
+    )
+
+
+def _parts(choice: _Choice) -> Iterator[Part]:
+    partition, stored, campaigns, tags = choice
+    with partition.link() as link:
+        # Notes and users go first, or a worker could raise an alert again, or count a user again.
+        chosen = set(campaigns)
+        for page in all_notes(link, partition.keys):
+            if own := {name: notes for name, notes in page.items() if name in chosen}:
+                yield Part("notes", msgspec.json.encode(own))
+        if users := [marks[np.isin(marks["campaign"], tags)] for marks in stored.users(link)]:
+            yield from sliced("users", np.unique(np.concatenate(users)), np.ndarray.tobytes)
+        for frame in stored.of_shards(link, list(range(shards.TALLY_SHARDS, shards.SHARDS))):
+            yield from sliced(
+                "amounts", frame.filter(pl.col("campaign").is_in(tags)), tallies.to_bytes
+            )
+        for frame in stored.of_campaigns(link, campaigns):
+            yield from sliced("tallies", frame, tallies.to_bytes)

@@ -1,0 +1,66 @@
+"""The ledgers and records of a backup's partitions, for another number of them. Pure."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stream_bayes.errors import InputError
+from stream_bayes.evidence.ledger import Ledger
+from stream_bayes.store.imports import Import
+from stream_bayes.store.progress import Progress
+from stream_bayes.store.snapshot import Books
+from stream_bayes.store.upkeep import Retraction, Task, combined
+
+
+class Regrouped(NamedTuple):
+    books: list[Books]
+    """Their cursors are left to the caller."""
+    numbers: list[list[int]]
+    """For each old partition, the new number of each of its imports."""
+
+
+def regrouped(old: Sequence[Books], among: int) -> Regrouped:
+    """The ledger and the rejected messages of the old partition `p` go to `p % among`."""
+    old = [replace(each, tasks=list(map(_settled, each.tasks))) for each in old]
+    progress = [_progress(old[number::among]) for number in range(among)]
+    if among == len(old):
+        same = [replace(each, progress=own) for each, own in zip(old, progress, strict=True)]
+        return Regrouped(same, [list(range(len(each.coverages))) for each in old])
+    distinct = {(each.at, each.file): each for books in old for each in books.coverages}
+    places = {key: number for number, key in enumerate(sorted(distinct))}
+    numbers = [[places[each.at, each.file] for each in books.coverages] for books in old]
+    coverages, imported = [distinct[key] for key in places], _imported(old, numbers)
+    tasks = combined(task for each in old for task in each.tasks)
+    # Every partition must be able to undo a retraction, but its counts must add up only once.
+    bare = [replace(each, counts={}) if isinstance(each, Retraction) else each for each in tasks]
+    books = [
+        Books(own, bare if at else tasks, imported, coverages) for at, own in enumerate(progress)
+    ]
+    return Regrouped(books, numbers)
+
+
+def _settled(task: Task) -> Task:
+    if task.stage != "waiting":
+        return task
+    return replace(task, stage="refused", reason="a backup from before it was restored.")
+
+
+def _progress(old: Sequence[Books]) -> Progress:
+    ledger = sum((each.progress.ledger for each in old), Ledger())
+    return Progress(ledger=ledger, rejected_waiting=sum(e.progress.rejected_waiting for e in old))
+
+
+def _imported(old: Sequence[Books], numbers: list[list[int]]) -> dict[str, Import]:
+    names = {name for each in old for name in each.imported if not name.startswith("strays:")}
+    for name in names:
+        if len({name in each.imported and (each.imported[name].sent,) for each in old}) > 1:
+            raise InputError(
+                "an import or a merge had got further in some partitions than in others. Finish"
+                " it and back up again, or keep the number of partitions."
+            )
+    first = {name: old[0].imported[name] for name in names}
+    renumbered = dict(enumerate(numbers[0]))
+    return {
+        name: replace(each, number=renumbered.get(each.number, 0)) for name, each in first.items()
+    }

@@ -1,0 +1,143 @@
+"""`backup` and `restore`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_bayes.cli.options import (
+    DEFAULT_URL,
+    UNCOUNTED,
+    ConfigFile,
+    Json,
+    Namespace,
+    Url,
+    Yes,
+    carry_out,
+    confirm,
+    connected,
+    load,
+)
+from stream_bayes.cli.output import complain, counted, moment, print_json, printable
+from stream_bayes.errors import InputError
+
+if TYPE_CHECKING:
+    from stream_bayes.backups.export_file import Archive, Backup
+    from stream_bayes.client import Client
+    from stream_bayes.config import Config
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="The file to write. It must not exist.")],
+    json: Json = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+    namespace: Namespace = None,
+) -> None:
+    """Write all the evidence, the ledger and the configuration to a file, while workers run."""
+    from stream_bayes.backups.backing_up import back_up
+
+    with connected(redis, load(config), namespace) as client:
+        written = back_up(client, file, lambda: carry_out(client))
+    cursors = [cursor for each in written.partitions for cursor in each.progress.cursors.values()]
+    received = sum(each.progress.ledger.received for each in written.partitions)
+    unread, size = sum(each.added - each.passed for each in cursors), file.stat().st_size
+    if json:
+        return print_json(
+            {"file": str(file), "bytes": size, "received": received, "backlog": unread}
+        )
+    print(
+        printable(f"{file}: {size:,} bytes, with the evidence of {counted(received, 'message')}.")
+    )
+    return complain(f"Unread, and so only in the streams: {unread:,} entries.") if unread else None
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file that `backup` or `archive` wrote.")],
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Add an archive to what is there.")
+    ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Put a backup in place of all that is there.")
+    ] = False,
+    partitions: Annotated[
+        int | None, typer.Option(metavar="N", help="Divide a backup among this many.")
+    ] = None,
+    yes: Yes = False,
+    json: Json = False,
+    redis: Url = DEFAULT_URL,
+    config: ConfigFile = None,
+    namespace: Namespace = None,
+) -> None:
+    """Load a backup into an empty namespace, or bring archived campaigns back."""
+    from stream_bayes.backups.export_file import Archive, read_manifest
+    from stream_bayes.config import Config
+
+    manifest, given = read_manifest(file), load(config)
+    if isinstance(manifest, Archive):
+        if not merge or replace or partitions is not None:
+            raise InputError("an archive is added to what is there, so say --merge, and only that.")
+        with connected(redis, given, namespace) as client:
+            return _merge(client, file, manifest, as_json=json)
+    if merge:
+        raise InputError("a backup is never added to other evidence, so leave out --merge.")
+    settings = given.model_dump(mode="json", exclude_none=True) if given else manifest.config
+    if (
+        given
+        and partitions not in (None, given.partitions)
+        and "partitions" in given.model_fields_set
+    ):
+        raise InputError(f"--partitions is {partitions}, but {config} says {given.partitions}.")
+    chosen = {"namespace": None if given else namespace, "partitions": partitions}
+    settings |= {key: value for key, value in chosen.items() if value is not None}
+    wanted = Config.of(settings, origin="the configuration to restore")
+    with connected(redis, wanted, namespace) as client:
+        if replace:
+            held = f'all that "{wanted.namespace}" holds'
+            confirm(f"Replace {held} with the backup of {moment(manifest.at)}?", given=yes)
+        return _load(client, file, manifest, wanted, replace=replace, as_json=json)
+
+
+def _merge(client: "Client", file: Path, archive: "Archive", *, as_json: bool) -> None:
+    from stream_bayes.backups.archiving import merge
+
+    sent = merge(client.layout, file, archive, lambda: carry_out(client))
+    carry_out(client)
+    if as_json:
+        return print_json({"campaigns": archive.campaigns, "already_restored": not sent})
+    done = (
+        f"restored {counted(len(archive.campaigns), 'campaign')}." if sent else "already restored."
+    )
+    return print(printable(f"{file}: {done}"))
+
+
+def _load(
+    client: "Client",
+    file: Path,
+    backup: "Backup",
+    config: "Config",
+    *,
+    replace: bool,
+    as_json: bool,
+) -> None:
+    from stream_bayes.backups import restoring
+
+    restoring.restore(client.layout, file, backup, config, replace_all=replace)
+    carry_out(client)
+    client.layout.look_again()
+    health, ledgers = client.status(), [each.progress.ledger for each in backup.partitions]
+    since = health.received - sum(each.received for each in ledgers)
+    lost = health.lost - sum(each.lost for each in ledgers)
+    if as_json:
+        found = {"campaigns": health.campaigns, "partitions": config.partitions}
+        print_json(found | {"received_since": since, "lost": lost})
+    else:
+        where = (
+            f"{counted(health.campaigns, 'campaign')} in {counted(config.partitions, 'partition')}"
+        )
+        print(printable(f"{file}: restored {where}, and read {counted(since, 'message')} since."))
+    if lost:
+        complain(
+            f"{lost:,} entries that the backup lacks are no longer in the streams, and are lost."
+        )
+    raise typer.Exit(UNCOUNTED if lost else 0)

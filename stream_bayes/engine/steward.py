@@ -1,0 +1,147 @@
+"""A worker's job for one partition: wait for the lease, serve a tenure, reload on any doubt."""
+
+import gc
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+
+from redis import RedisError
+
+from stream_bayes.config import Config
+from stream_bayes.engine.crew import POLL_SECONDS, Crew
+from stream_bayes.engine.helper import Helper
+from stream_bayes.engine.tenure import Tenure
+from stream_bayes.errors import ConfigError, StateError
+from stream_bayes.store import roster
+from stream_bayes.store.configs import Revision, load_config, store_config
+from stream_bayes.store.fitness import Memory
+from stream_bayes.store.layout import Partition, mismatch
+from stream_bayes.store.lease import Lease, Refused, read_state, release
+from stream_bayes.store.link import Link
+from stream_bayes.store.progress import State
+from stream_bayes.store.streams import Ends, sources_by_stream
+
+log = logging.getLogger("stream_bayes")
+
+_FIRST_RETRY, _SLOWEST_RETRY = 0.02, 2.0
+_DRAIN_RETRIES, _DRAIN_POLL = 8, 0.05
+
+
+class Steward:
+    def __init__(
+        self, partition: Partition, crew: Crew, clock: Callable[[], float], *, drain: bool
+    ) -> None:
+        self._partition, self._keys, self._crew = partition, partition.keys, crew
+        self._clock, self._drain = clock, drain
+        self._label = f"partition {self._keys.number}: " * (self._keys.among > 1)
+        self._checked = False
+        self._failures = 0
+        self._goal: Ends | None = None
+
+    def serve(self) -> None:
+        try:
+            for attempt in count():
+                if attempt:
+                    # The last tenure's memory is held in cycles, and must go before a load.
+                    gc.collect()
+                if self._crew.stopping or self._tried():
+                    break
+        finally:
+            with suppress(RedisError), self._partition.link() as link:
+                if not self._drain:
+                    roster.leave(link, self._keys, self._crew.name)
+                release(link, self._keys, self._crew.name)
+
+    def _tried(self) -> bool:
+        """Whether the work is over."""
+        try:
+            with self._partition.link() as link:
+                return self._attempt(link)
+        except Refused as refusal:
+            log.info("%sreloading, because %s", self._label, refusal)
+        except RedisError as error:
+            if self._drain and self._failures >= _DRAIN_RETRIES:
+                raise
+            pause = min(_FIRST_RETRY * 2 ** min(self._failures, 10), _SLOWEST_RETRY)
+            self._failures += 1
+            reason = self._partition.server.explain(error)
+            log.warning("%strying again in %.2f s, as %s", self._label, pause, reason)
+            self._crew.pause(pause)
+        return False
+
+    def _attempt(self, link: Link) -> bool:
+        """Stand by for the lease and then serve."""
+        crew, announced = self._crew, False
+        while not crew.stopping:
+            state = self._checked_state(link)
+            config, revision, _ = self._follow_config(link)
+            if self._drain and self._goal is None:
+                self._goal = Ends.now(link, self._keys, config)
+            if not self._drain:
+                self._attend(link)
+            lease = Lease(self._partition, link, crew.name, config.worker.lease, revision)
+            if (self._drain or crew.claims(self._keys.number)) and lease.acquire():
+                return self._hold(lease, config)
+            if self._goal and state.published.revision == revision:
+                # The goal's last entry may since have been deleted, and so never be reached.
+                goals = self._goal, Ends.now(link, self._keys, config)
+                if any(goal.reached_by(state.published.progress) for goal in goals):
+                    return True
+            if not announced:
+                holder = "a restore is under way" if state.restoring else "another worker has it"
+                log.info("%sstanding by, as %s", self._label, holder)
+            announced, self._failures = True, 0
+            crew.pause(_DRAIN_POLL if self._drain else min(POLL_SECONDS, lease.seconds / 4))
+        return True
+
+    def _hold(self, lease: Lease, config: Config) -> bool:
+        """False if the partition has been handed on."""
+        crew, number = self._crew, self._keys.number
+        shared, attend_at, handing_on = not self._drain and self._keys.among > 1, 0.0, False
+        with lease.link.sibling() as reading, Helper(lease) as helper:
+            elsewhere = crew.event_names_beside(number)
+            tenure = Tenure(lease, reading, helper, config, self._clock, elsewhere)
+            log.info("%sreading %s", self._label, ", ".join(sources_by_stream(config, self._keys)))
+            while not (crew.stopping or handing_on):
+                tenure.step(wait=self._goal is None)
+                self._failures = 0
+                if self._goal and (not tenure.behind or self._goal.reached_by(tenure.progress)):
+                    break
+                if shared and time.monotonic() >= attend_at:
+                    attend_at = time.monotonic() + 2 * POLL_SECONDS
+                    self._attend(lease.link)
+                    tenure.note_event_names(crew.event_names_beside(number))
+                    handing_on = crew.yields(number)
+                    if crew.revision.name != lease.revision:
+                        raise Refused("the configuration has changed")
+            tenure.finish(thoroughly=not (crew.stopping or handing_on))
+        if handing_on:
+            log.info("%shanding it to a worker that has fewer", self._label)
+            release(lease.link, self._keys, crew.name)
+        return not handing_on
+
+    def _attend(self, link: Link) -> None:
+        self._crew.hear(self._keys.number, roster.attend(link, self._keys, self._crew.name))
+
+    def _checked_state(self, link: Link) -> State:
+        state = read_state(link, self._keys)
+        if state.restoring and self._drain:
+            raise StateError("a restore is under way. If it was stopped, run it again.")
+        if not self._checked and (danger := Memory.of(link).danger):
+            raise ConfigError(danger)
+        self._checked = True
+        return state
+
+    def _follow_config(self, link: Link) -> Revision:
+        """The latest of the stored one and the crew's. Redis may be new, or have lost it."""
+        while True:
+            known = self._crew.revision
+            stored = load_config(link, self._keys, known)
+            if stored and stored.config.partitions != self._keys.among:
+                raise mismatch(self._keys.namespace, self._keys.among, stored.config.partitions)
+            if stored and stored.stamp >= known.stamp:
+                self._crew.learn(stored)
+                return stored
+            store_config(link, self._keys, known)

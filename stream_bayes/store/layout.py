@@ -1,0 +1,98 @@
+"""How many partitions a namespace has, and where each is."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from redis.exceptions import NoPermissionError
+
+from stream_bayes.config import Config
+from stream_bayes.errors import ConfigError
+from stream_bayes.store.keys import Keys, chosen_namespace, partition_of
+from stream_bayes.store.link import Link
+from stream_bayes.store.server import Server
+
+_TRUSTED_SECONDS, _GUESSED_SECONDS = 5.0, 0.02
+
+
+class Partition(NamedTuple):
+    server: Server
+    keys: Keys
+
+    def link(self) -> Link:
+        return self.server.link(self.keys.state)
+
+
+class Stored(NamedTuple):
+    among: int
+    witness: Partition
+    """One that holds the configuration."""
+
+
+class Layout:
+    """The stored count rules. Until there is one, the configuration's does."""
+
+    def __init__(self, server: Server, config: Config | None, namespace: str | None) -> None:
+        self.server = server
+        self.namespace = chosen_namespace(config.namespace if config else None, namespace)
+        stated = config and "partitions" in config.model_fields_set
+        self._expected = config.partitions if config and stated else None
+        self._partitions: list[Partition] = []
+        self._stale_at = 0.0
+
+    @property
+    def partitions(self) -> list[Partition]:
+        if time.monotonic() >= self._stale_at:
+            self.look_again()
+        return self._partitions
+
+    def fixed_partitions(self) -> list[Partition]:
+        """For what must not be sent to partitions that the first worker may never have."""
+        if len(self.partitions) > 1 and not self.stored():
+            raise ConfigError(
+                "no worker has stored the partitions yet. Run `stream-bayes worker --drain` with"
+                " this configuration first."
+            )
+        return self.partitions
+
+    def home(self, campaign: str) -> Partition:
+        partitions = self.partitions
+        return partitions[partition_of(campaign, len(partitions))]
+
+    def homes(self, campaigns: Iterable[str] | None) -> list[Partition]:
+        """Those that have any of these campaigns. None is all of them."""
+        if campaigns is None:
+            return self.partitions
+        return list(dict.fromkeys(map(self.home, campaigns)))
+
+    def look_again(self) -> None:
+        stored = self.stored()
+        if stored and self._expected not in (None, stored.among):
+            raise mismatch(self.namespace, self._expected, stored.among)
+        if (count := stored.among if stored else self._expected or 1) != len(self._partitions):
+            self._partitions = self.divided(count)
+        self._stale_at = time.monotonic() + (_TRUSTED_SECONDS if stored else _GUESSED_SECONDS)
+
+    def divided(self, count: int) -> list[Partition]:
+        clustered = self.server.clustered
+        return [
+            Partition(self.server, Keys(self.namespace, number, count, clustered=clustered))
+            for number in range(count)
+        ]
+
+    def stored(self) -> Stored | None:
+        # The second partition is asked too, as the first one's node may have come back empty.
+        for each in (*self.divided(1), *self.divided(2)):
+            # A producer may have the right to add events and no other.
+            with each.link() as link, suppress(NoPermissionError):
+                if count := link.call("HGET", each.keys.config, "partitions"):
+                    return Stored(int(count), each)
+        return None
+
+
+def mismatch(namespace: str, wanted: int | None, stored: int) -> ConfigError:
+    return ConfigError(
+        f'partitions is {wanted}, but the namespace "{namespace}" has {stored}. To change the'
+        " count, drain it, then use `backup` and `restore --partitions`."
+    )
