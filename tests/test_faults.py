@@ -86,6 +86,17 @@ def test_a_batch_whose_stream_was_replaced_meanwhile_is_refused(redis, monkeypat
     assert rate(redis, "ctr:new") == (1, 0)
 
 
+def test_a_stream_made_anew_under_a_running_worker_is_counted_once(redis):
+    add(redis, [SHOWN] * 10)
+    with running(redis):
+        wait_for(lambda: ledger(redis) == {"applied": 10})
+        redis.delete("sb:events")
+        add(redis, [SHOWN] * 3)
+        wait_for(lambda: Client(redis).status().applied > 10)
+    Worker(redis).drain()
+    assert ledger(redis) == {"applied": 13}
+
+
 def test_a_crash_after_any_write_loses_and_repeats_nothing(redis, monkeypatch):
     monkeypatch.setattr(checkpointer, "SMALLEST_LOG_BYTES", 1)
     monkeypatch.setattr(checkpointer, "_STEP_BYTES", 1)

@@ -69,7 +69,7 @@ def test_an_import_that_keeps_losing_its_connection_ends_exact(cli, real, url, p
     sent = []
 
     def loses(request):
-        sent.extend([request] * (b"EVAL" in request and b"sb:imported:" in request))
+        sent.extend([request] * (b"EVAL" in request and b"sb:imported" in request))
         return sent[-1:] == [request] and len(sent) % 4 == 0
 
     with LossyProxy(url, loses) as proxy:

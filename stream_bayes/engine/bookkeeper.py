@@ -86,7 +86,9 @@ class Bookkeeper:
             cursor = commit.progress.cursors[stream]
             moved = Cursor(done.last_id, cursor.passed + len(done), cursor.added)
             progress = revise(commit.progress, cursors=commit.progress.cursors | {stream: moved})
-            return replace(commit, progress=progress, source=stream, last_entry=moved.entry)
+            return replace(
+                commit, progress=progress, source=stream, last_entry=moved.entry, previous=cursor
+            )
 
         own = stream == self._lease.keys.imports
         for run, load in imports.loads(entries) if own else [(entries, imports.Load())]:

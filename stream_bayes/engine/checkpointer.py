@@ -105,7 +105,10 @@ class Checkpointer:
         new = tail.shard_rows(held)
         sizes = {
             number: self._sizes.get(number, 0) + new.get(number, 0) * _BYTES_PER_NEW_TALLY
-            for number in sorted({*new, *tail.amended_shards(held)})
+            # The stalest first, so that checkpoints which are cut short still reach them all.
+            for number in sorted(
+                {*new, *tail.amended_shards(held)}, key=lambda n: (held.get(n, 0), n)
+            )
         }
         for group in in_steps(sizes.items(), _STEP_BYTES):
             old = [number for number in group if number in held]

@@ -8,7 +8,7 @@ import msgspec
 
 from stream_bayes.store.lease import Lease
 from stream_bayes.store.link import Argument
-from stream_bayes.store.progress import Progress
+from stream_bayes.store.progress import Cursor, Progress
 from stream_bayes.store.rejected import RejectedBatch
 from stream_bayes.store.upkeep import Task
 
@@ -20,6 +20,8 @@ class Commit:
     """The stream that the batch was read from."""
     last_entry: str = ""
     """The commit is refused if this entry is no longer in the source."""
+    previous: Cursor = field(default_factory=Cursor)
+    """It is refused too if the source is no longer the stream that this cursor was in."""
     record: dict[str, bytes] = field(default_factory=dict)
     rejected: list[RejectedBatch] = field(default_factory=list)
     keep_rejected_from: str = ""
@@ -34,6 +36,7 @@ class Commit:
         arguments: list[Argument] = [fence, msgspec.json.encode(self.progress)]
         arguments += [self.last_entry, self.keep_rejected_from]
         arguments += [self.task.id, msgspec.json.encode(self.task)] if self.task else ["", ""]
+        arguments += [self.previous.entry, self.previous.added]
         arguments += [f"{self.progress.log}-0", 2 * len(self.record)]
         arguments += chain(*self.record.items())
         for batch in self.rejected:
