@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := pip install --quiet --constraint $(CURDIR)/constraints.txt
 export PATH := $(PATH):$(CURDIR)/.servers/bin
 
-.PHONY: demo test lint bench soak check-install pins server
+.PHONY: demo test lint bench bench-rivals soak check-install pins server
 
 demo: $(VENV)/product
 	$(BIN)/stream-bayes demo $(ARGS)
@@ -18,8 +18,12 @@ lint: $(VENV)/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/rivals server
+bench: $(VENV)/bench server
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# Once this has installed Bytewax and FastStream, `make bench` runs them too.
+bench-rivals: $(VENV)/rivals server
+	$(BIN)/python benchmarks/run.py rivals $(ARGS)
 
 # The crash, property and fuzz tests at ten times their usual length.
 soak: $(VENV)/tools server
@@ -60,6 +64,6 @@ $(VENV)/tools: $(VENV)/product
 	$(BIN)/$(INSTALL) --editable '.[dev]'
 	touch $@
 
-$(VENV)/rivals: $(VENV)/product
-	$(BIN)/$(INSTALL) --editable '.[bench]'
+$(VENV)/bench $(VENV)/rivals: $(VENV)/product
+	$(BIN)/$(INSTALL) --editable '.[$(@F)]'
 	touch $@

@@ -1,20 +1,21 @@
 """The cost of comparing arms, of choosing one, and of ranking campaigns."""
 
 import time
+from collections.abc import Iterator
 from importlib.util import find_spec
 from statistics import median
 
 import numpy as np
 import polars as pl
-from mathematics import timed
+from measuring import Bench, timed
 
 from stream_bayes import Client, Config, Worker
 from stream_bayes.models import Beta, compare
 
 
-def comparisons(scale: float, rounds: int) -> str:
+def comparisons(bench: Bench) -> Iterator[str]:
     """Ours gives lifts as well. Theirs draws its default of 20,000 samples."""
-    random, count, lines = np.random.default_rng(), max(round(5000 * scale), 20), []
+    random, count, rounds = np.random.default_rng(), max(bench.sized(5000), 20), bench.rounds
     for arms in (2, 5):
         shown = np.round(
             10 ** random.uniform(2, 7, (count, 1)) * random.uniform(0.5, 1, (count, arms))
@@ -25,8 +26,7 @@ def comparisons(scale: float, rounds: int) -> str:
         if find_spec("bayesian_testing"):
             theirs = timed(rounds, _theirs, clicks[:20], shown[:20]) / 20
             line += f", bayesian-testing {theirs * 1e6:,.0f} us  {theirs / ours:.0f}x  target 20x"
-        lines.append(line)
-    return "\n".join(lines)
+        yield (line)
 
 
 def _ours(clicks: np.ndarray, shown: np.ndarray) -> None:
@@ -46,25 +46,23 @@ def _theirs(clicks: np.ndarray, shown: np.ndarray) -> None:
         test.evaluate()
 
 
-def acting(url: str, scale: float) -> str:
-    client, random, count = Client(url), np.random.default_rng(), round(1_000_000 * scale)
+def acting(bench: Bench) -> Iterator[str]:
+    client, random, count = Client(bench.url), np.random.default_rng(), bench.sized(1_000_000)
     shown = random.integers(10, 10_000, count)
     names = pl.int_range(count, eager=True).cast(pl.String)
     for event, counts in (("impression", shown), ("click", random.binomial(shown, 0.02))):
         client.send_many(pl.DataFrame({"campaign": names, "event": event, "count": counts}))
     variants = list("ABCDE")
     client.send_many({"campaign": "test", "variant": v, "event": "impression"} for v in variants)
-    Worker(url, Config.of({"metrics": {"ctr": {}}})).drain()
-    lines = []
+    Worker(bench.url, Config.of({"metrics": {"ctr": {}}})).drain()
     for label, user in (("", None), (" for a user", "user-123456")):
-        started, calls = time.perf_counter(), round(400_000 * scale)
+        started, calls = time.perf_counter(), bench.sized(400_000)
         for _ in range(calls):
             client.choose("test", variants, metric="ctr", user=user)
         each = (time.perf_counter() - started) / calls
-        lines.append(f"choose among 5{label}: {each * 1e6:.1f} us  target 10")
+        yield (f"choose among 5{label}: {each * 1e6:.1f} us  target 10")
     offsets = random.integers(count, size=100).tolist()
     times = [timed(1, lambda at=at: client.top("ctr", limit=100, offset=at)) for at in offsets]
-    lines.append(
+    yield (
         f"top, any page of 100 among {count:,} campaigns: {median(times) * 1e3:.1f} ms  target 10"
     )
-    return "\n".join(lines)

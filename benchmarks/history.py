@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import median
 
 import live
 import numpy as np
 import polars as pl
 import workloads
+from measuring import Bench, peak_megabytes
 from redis import Redis
 
 from stream_bayes import Client
@@ -17,17 +17,16 @@ CAMPAIGNS, DAYS = 50_000, 90
 _HOUR, _DAY = 3600, 86_400
 
 
-def measure(url: str, scale: float) -> str:
-    client, count = Client(url), round(CAMPAIGNS * scale)
-    redis, lines = client.redis, []
+def measure(bench: Bench) -> Iterator[str]:
+    url, redis, client, count = bench.url, bench.redis, Client(bench.redis), bench.sized(CAMPAIGNS)
     with live.worker(url, workloads.VIEWS) as first:
         tallies = sum(_send(client, part) for part in _history(count))
         # A log of many small records is the slowest to load.
-        busy = live.latency_of(url, 120 * scale, count)
+        busy = live.latency_of(redis, 60 * bench.scale, count)
         with live.worker(url, workloads.VIEWS, standby=True) as second:
             _trim(redis)
             peak, stored = (
-                _peak_megabytes(first.process.pid),
+                peak_megabytes(first.process.pid),
                 redis.info("memory")["used_memory"] / 1e6,
             )
             records, started = redis.xlen("sb:log"), time.perf_counter()
@@ -36,21 +35,19 @@ def measure(url: str, scale: float) -> str:
             while not client.posterior("probe", "ctr"):
                 time.sleep(0.02)
             takeover = time.perf_counter() - started
-            lines.append(
+            yield (
                 f"{count:,} campaigns, {DAYS} days, {tallies:,} tallies: Redis {stored:,.0f} MB"
                 f" (target 1,000); worker at most {peak:,.0f} MB while counting them, and"
-                f" {_peak_megabytes(second.process.pid):,.0f} MB to load them (target 2,000)"
+                f" {peak_megabytes(second.process.pid):,.0f} MB to load them (target 2,000)"
             )
-    lines.append(
-        f"kill -9 to a new hash, {records:,} records in the log: {takeover:.1f} s  target 10"
-    )
+    yield (f"kill -9 to a new hash, {records:,} records in the log: {takeover:.1f} s  target 10")
     times = []
     for number in range(5):
         started = time.perf_counter()
         assert client.history(f"campaign-{number}", "ctr")
         times.append((time.perf_counter() - started) * 1000)
-    lines.append(f"Client.history: {times[0]:,.0f} ms at first, then {median(times[1:]):,.0f} ms")
-    return "\n".join([*lines, f"with that history, a window and a decay, {busy}"])
+    yield (f"Client.history: {times[0]:,.0f} ms at first, then {median(times[1:]):,.0f} ms")
+    yield f"with that history, a window and a decay, {busy}"
 
 
 def _history(count: int) -> Iterator[pl.DataFrame]:
@@ -78,8 +75,3 @@ def _send(client: Client, events: pl.DataFrame) -> int:
 def _trim(redis: Redis) -> None:
     (group,) = redis.xinfo_groups("sb:events")
     redis.xtrim("sb:events", minid=group["last-delivered-id"], approximate=False)
-
-
-def _peak_megabytes(process: int | None) -> float:
-    status = Path(f"/proc/{process}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1000

@@ -3,15 +3,18 @@
 import multiprocessing
 import resource
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 import workloads
+from measuring import Bench
 from redis import Redis
 
 from stream_bayes import Client, Config, Worker
@@ -27,51 +30,92 @@ class Running(NamedTuple):
     pipe: Connection
 
 
-def latency(url: str, seconds: float) -> str:
-    with worker(url, workloads.ONE_METRIC):
-        return f"{latency_of(url, seconds, workloads.CAMPAIGNS)}  target p99 50 ms"
+class _Chunk(NamedTuple):
+    """What is sent at one moment."""
+
+    commands: bytes
+    events: int
+    probes: int
 
 
-def latency_of(url: str, seconds: float, campaigns: int) -> str:
-    """From just before each XADD to the busiest campaign, until a reader sees it in the hash."""
+def latency(bench: Bench) -> Iterator[str]:
+    with worker(bench.url, workloads.ONE_METRIC):
+        yield f"{latency_of(bench.redis, 20 * bench.scale, workloads.CAMPAIGNS)}  target p99 25 ms"
+
+
+def latency_of(redis: Redis, seconds: float, campaigns: int) -> str:
     frame = workloads.events(round(RATE * seconds), campaigns=campaigns)
-    entries = list(workloads.plain(frame))
-    sent: list[float] = []
-    seen: list[tuple[float, int]] = []
-    per_tick = round(RATE * _TICK)
-    with Redis.from_url(url) as redis:
-        while Client(redis).status().backlog:
-            time.sleep(0.1)
-        time.sleep(seconds / 10)
-        before = _look(redis)[1]
-        started = time.perf_counter()
-        for tick, start in enumerate(range(0, len(entries), per_tick)):
-            time.sleep(max(started + tick * _TICK - time.perf_counter(), 0))
-            chunk = entries[start : start + per_tick]
-            sent += [time.perf_counter()] * sum(fields[1] == _PROBE for fields in chunk)
-            workloads.fill(redis, "sb:events", chunk)
-            seen.append(_look(redis))
-        rate = len(entries) / (time.perf_counter() - started)
-        while seen[-1][1] < before + len(sent):
-            time.sleep(_TICK)
-            seen.append(_look(redis))
+    return _waits(redis, _chunks(frame, workloads.plain, round(RATE * _TICK)), RATE, seconds)
+
+
+def half_load(bench: Bench) -> Iterator[str]:
+    """Full load is what a producer, Redis and the worker get through together, flat out."""
+    redis = bench.redis
+    with worker(bench.url, workloads.ONE_METRIC):
+        for title, form, size, full in (
+            ("plain entries", workloads.plain, 1000, 3_000_000),
+            ("Arrow", workloads.arrow, 10_000, 30_000_000),
+        ):
+            chunks = _chunks(workloads.events(bench.sized(full // 10)), form, size)
+            started, goal = time.perf_counter(), _look(redis)[1]
+            for chunk in 10 * chunks:
+                workloads.send(redis, chunk.commands)
+                goal += chunk.probes
+            while _look(redis)[1] < goal:
+                time.sleep(_TICK)
+            rate = 10 * sum(each.events for each in chunks) / (time.perf_counter() - started)
+            waits = _waits(redis, chunks, rate / 2, 10 * bench.scale)
+            yield f"half of full load, {title}: {waits}  target p99 1,000 ms"
+
+
+def _chunks(
+    frame: pl.DataFrame, form: Callable[[pl.DataFrame], Iterable[workloads.Fields]], size: int
+) -> list[_Chunk]:
+    return [
+        _Chunk(workloads.packed("sb:events", form(p)), p.height, (p["campaign"] == _PROBE).sum())
+        for p in frame.iter_slices(size)
+    ]
+
+
+def _waits(redis: Redis, chunks: list[_Chunk], rate: float, seconds: float) -> str:
+    """From just before each XADD to the busiest campaign, until a reader sees it in the hash."""
+    while Client(redis).status().backlog:
+        time.sleep(0.1)
+    time.sleep(seconds / 10)
+    sent, probes, seen, events = [], [], [_look(redis)], 0
+    before, started = seen[0][1], time.perf_counter()
+    for chunk in cycle(chunks):
+        if events >= rate * seconds:
+            break
+        time.sleep(max(started + events / rate - time.perf_counter(), 0))
+        sent.append(time.perf_counter())
+        workloads.send(redis, chunk.commands)
+        seen.append(_look(redis))
+        probes.append(chunk.probes)
+        events += chunk.events
+    achieved, goals = events / (time.perf_counter() - started), before + np.cumsum(probes)
+    while seen[-1][1] < goals[-1]:
+        time.sleep(_TICK)
+        seen.append(_look(redis))
+    assert seen[-1][1] == goals[-1]
     times, counts = np.array(seen).T
-    waits = (times[np.searchsorted(counts, np.arange(len(sent)) + before + 1)] - sent) * 1000
+    waits = np.repeat(times[np.searchsorted(counts, goals)] - sent, probes) * 1000
     p50, p99 = np.percentile(waits, [50, 99])
     return (
-        f"XADD to hash at {rate:,.0f} events/s for {seconds:g} s: median {p50:.1f} ms,"
+        f"XADD to hash at {achieved:,.0f} events/s for {seconds:g} s: median {p50:.1f} ms,"
         f" p99 {p99:.1f} ms, longest {waits.max():.1f} ms"
     )
 
 
-def idle(url: str, seconds: float) -> str:
-    Client(url).send_many(workloads.events(1_000_000))
-    with worker(url, workloads.ONE_METRIC) as running:
-        time.sleep(2)
+def idle(bench: Bench) -> Iterator[str]:
+    seconds = 20 * bench.scale
+    Client(bench.redis).send_many(workloads.events(1_000_000))
+    with worker(bench.url, workloads.ONE_METRIC) as running:
+        time.sleep(seconds / 10)
         before = _cpu_seconds(running.pipe)
         time.sleep(seconds)
         share = (_cpu_seconds(running.pipe) - before) / seconds
-    return f"idle for {seconds:g} s with 10,000 campaigns: {share:.2%} of a core  target 1%"
+    yield f"idle for {seconds:g} s with 10,000 campaigns: {share:.2%} of a core  target 1%"
 
 
 def _look(redis: Redis) -> tuple[float, int]:

@@ -1,11 +1,11 @@
 """The cost of a summary for each campaign, in bulk, and of learning a prior."""
 
 import time
-from collections.abc import Callable
-from statistics import median
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from measuring import Bench, timed
 
 from stream_bayes import Config
 from stream_bayes.evidence.totals import Totals
@@ -29,19 +29,18 @@ CASES = {
 CAMPAIGNS = 100_000
 
 
-def measure(scale: float, rounds: int) -> str:
-    lines = []
+def measure(bench: Bench) -> Iterator[str]:
+    scale, rounds = bench.scale, bench.rounds
     for name, (settings, share, target) in CASES.items():
         metric = Config.of({"metrics": {"m": settings}}).metrics["m"]
         arms = _arms(max(round(CAMPAIGNS * scale * share), 10))
         seconds = timed(rounds, summarise, metric, arms, metric.covers(arms), None, {})
-        lines.append(f"{name:<26}{seconds / len(arms) * 1e6:7.1f} us a campaign  target {target}")
+        yield (f"{name:<26}{seconds / len(arms) * 1e6:7.1f} us a campaign  target {target}")
     arms = _arms(round(CAMPAIGNS * scale))
     for name in ("beta-binomial", "gamma-poisson"):
         metric = Config.of({"metrics": {"m": CASES[name][0] | {"prior": "learned"}}}).metrics["m"]
         seconds = timed(rounds, metric.learn, arms)
-        lines.append(f"{name} prior from {len(arms):,} campaigns: {seconds:.2f} s  target 2")
-    return "\n".join(lines)
+        yield (f"{name} prior from {len(arms):,} campaigns: {seconds:.2f} s  target 2")
 
 
 def _arms(count: int) -> Arms:
@@ -58,12 +57,3 @@ def _arms(count: int) -> Arms:
     totals = Totals(time.time)
     totals.add(pl.concat(frames, how="diagonal"))
     return Arms(totals, totals.keys(), 0)
-
-
-def timed(rounds: int, function: Callable[..., object], *arguments: object) -> float:
-    times = []
-    for _ in range(rounds):
-        started = time.perf_counter()
-        function(*arguments)
-        times.append(time.perf_counter() - started)
-    return median(times)

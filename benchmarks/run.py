@@ -3,50 +3,60 @@
 import argparse
 import sys
 
-import analyze
+import calls
+import commands
 import decisions
+import files
 import history
 import live
 import mathematics
+import rivals
+import scaling
 import throughput
 import web
+from measuring import Bench
 from redis import Redis
 
 from stream_bayes.store.local import find_server, throwaway_server
 
-LIVE = {"latency": live.latency, "idle": live.idle}
-SERVERLESS = {
-    "analyze": analyze.measure,
+CASES = throughput.CASES | {
+    "rivals": rivals.measure,
+    "tenfold": scaling.tenfold,
+    "longest-call": scaling.longest_call,
+    "latency": live.latency,
+    "half-load": live.half_load,
+    "idle": live.idle,
+    "history": history.measure,
+    "send-many": calls.send_many,
+    "single": calls.single,
+    "client": calls.others,
+    "fakeredis": calls.fakeredis,
+    "acting": decisions.acting,
+    "commands": commands.measure,
+    "web": web.measure,
+    "analyze": files.analyze,
+    "import": files.importing,
     "maths": mathematics.measure,
     "compare": decisions.comparisons,
 }
-SIZED = {"history": history.measure, "acting": decisions.acting, "web": web.measure}
 
 
 def main() -> None:
-    names = [*throughput.CASES, *LIVE, *SIZED, *SERVERLESS]
     parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    if unknown := set(options.cases) - set(names):
+    if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {min(unknown)}")
     program = find_server() or sys.exit(
         "The benchmarks need redis-server or valkey-server on PATH."
     )
-    with throwaway_server(program) as url, Redis.from_url(url) as redis:
-        for name in options.cases or names:
-            redis.flushall()
-            if name in LIVE:
-                print(LIVE[name](url, 30 * options.scale), flush=True)
-            elif name in SIZED:
-                print(SIZED[name](url, options.scale), flush=True)
-            elif name in SERVERLESS:
-                print(SERVERLESS[name](options.scale, options.rounds), flush=True)
-            else:
-                case = throughput.CASES[name]
-                print(throughput.measure(redis, case, options.scale, options.rounds), flush=True)
+    for name in options.cases or CASES:
+        # A server that has held a million hashes is slower for whatever comes next.
+        with throwaway_server(program) as url, Redis.from_url(url, socket_timeout=60) as redis:
+            for line in CASES[name](Bench(url, redis, options.scale, options.rounds)):
+                print(line, flush=True)
 
 
 if __name__ == "__main__":

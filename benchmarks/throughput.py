@@ -1,111 +1,89 @@
 """Events a second, from first read to last hash, as ratios to the baseline run in between."""
 
-import json
-import subprocess
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import median
 from typing import Any
 
+import backlog
 import polars as pl
-import workloads
-from redis import Redis
+import workloads as w
+from measuring import Bench, spread
 
-from stream_bayes import Client
+_MILLION = 1_000_000
 
 
 @dataclass(frozen=True)
 class Case:
-    name: str
-    events: int
-    form: Callable[[pl.DataFrame], Iterable[Any]]
-    target: float | None
-    ids: bool = False
-    bad: bool = False
-    experiments: bool = False
-    metrics: dict[str, Any] = field(default_factory=lambda: workloads.ONE_METRIC)
+    title: str
+    target: float | None = 1
+    form: Callable[[pl.DataFrame], Iterable[w.Fields]] = w.plain
+    events: int = _MILLION
+    traffic: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `workloads.events`."""
+    metrics: dict[str, Any] = field(default_factory=lambda: w.ONE_METRIC)
+    source: dict[str, Any] | None = None
+
+    def __call__(self, bench: Bench) -> Iterator[str]:
+        frame = w.events(bench.sized(self.events), **self.traffic)
+        theirs, pairs = self.prepare(bench, frame), []
+        for _ in range(bench.rounds):
+            rate = backlog.baseline_rate(bench, theirs)
+            pairs.append((rate, backlog.drain(bench, frame, self.metrics, self.source)))
+        rates, costs = zip(*pairs, strict=True)
+        cost = backlog.Cost(*map(median, zip(*costs, strict=True)))
+        ratios = [frame.height / ours.seconds / rate for rate, ours in pairs]
+        yield (
+            f"{self.title:<38}{frame.height:>11,} events {frame.height / cost.seconds:>11,.0f}/s"
+            f"  baseline {median(rates):>9,.0f}/s  {spread(ratios)}"
+            + (f"  target {self.target:g}x" if self.target else "")
+        )
+        yield (
+            f"    processor time an event: worker {cost.cpu / frame.height * 1e6:.3f} us,"
+            f" Redis {cost.redis_cpu / frame.height * 1e6:.3f} us,"
+            f" so {cost.redis_cpu / cost.seconds:.0%} of the limit"
+        )
+
+    def prepare(self, bench: Bench, frame: pl.DataFrame) -> str:
+        """Returns the baseline's stream: ours if it can read that, or else one of plain entries."""
+        w.fill(bench.redis, backlog.OURS, self.form(frame))
+        if self.form in (w.plain, w.shuffled):
+            return backlog.OURS
+        w.fill(bench.redis, backlog.THEIRS, w.plain(frame.head(bench.sized(_MILLION))))
+        return backlog.THEIRS
 
 
+_IDS, _UNIFORM = {"ids": True}, {"skewed": False}
+_MANY, _ARMS = {"campaigns": _MILLION}, {"campaigns": 5000, "variants": True}
 CASES = {
-    "plain": Case("plain entries", 1_000_000, workloads.plain, 2.5),
-    "lines": Case("JSON Lines", 10_000_000, workloads.json_lines, 8),
-    "arrow": Case("Arrow", 10_000_000, workloads.arrow, 20),
-    "ids": Case("plain entries, id and ts", 1_000_000, workloads.plain, 3, ids=True),
-    "lines-ids": Case("JSON Lines, id and ts", 2_000_000, workloads.json_lines, None, ids=True),
-    "arrow-ids": Case("Arrow, id and ts", 2_000_000, workloads.arrow, None, ids=True),
-    "views": Case(
-        "plain, window and decay too", 1_000_000, workloads.plain, 2, metrics=workloads.VIEWS
+    "plain": Case("plain entries", 3),
+    "default": Case("plain, default configuration", 2.5, metrics={}),
+    "ids": Case("plain, id and ts", 3, traffic=_IDS),
+    "lines": Case("JSON Lines", 10, w.json_lines, 10 * _MILLION),
+    "arrow": Case("Arrow", 30, w.arrow, 10 * _MILLION),
+    "lines-ids": Case("JSON Lines, id and ts", 3, w.json_lines, 2 * _MILLION, _IDS),
+    "arrow-ids": Case("Arrow, id and ts", 3, w.arrow, 2 * _MILLION, _IDS),
+    "arrays": Case("JSON arrays", 1, w.json_arrays, 4 * _MILLION),
+    "few": Case("plain, 10 campaigns", traffic={"campaigns": 10}),
+    "uniform": Case("plain, uniform", traffic=_UNIFORM),
+    "many": Case("plain, 1,000,000 campaigns", traffic=_MANY),
+    "many-uniform": Case("plain, 1,000,000 campaigns, uniform", traffic=_MANY | _UNIFORM),
+    "shuffled": Case("plain, shuffled and spare fields", form=w.shuffled),
+    "mixed": Case("plain, shuffled and JSON, mixed", form=w.mixed),
+    "objects": Case("one JSON object an entry", form=w.json_objects),
+    "objects-ids": Case("one JSON object an entry, id and ts", form=w.json_objects, traffic=_IDS),
+    "nested": Case("mapped nested JSON", form=w.nested, source=w.NESTED_SOURCE),
+    "nested-ids": Case(
+        "mapped nested JSON, id and ts", form=w.nested, traffic=_IDS, source=w.NESTED_SOURCE
     ),
-    "experiments": Case(
-        "plain, 5,000 experiments", 1_000_000, workloads.plain, 2, experiments=True
+    "names": Case("plain, long non-ASCII names", traffic={"name": w.LONG_NAME}),
+    "some-bad": Case("plain, 1% bad", traffic={"bad": 0.01}),
+    "bad": Case("nothing but bad messages", 0.25, events=500_000, traffic={"bad": 1}),
+    "metrics": Case("plain, ten metrics", metrics=w.TEN_METRICS),
+    "views": Case("plain, window and decay too", 2, metrics=w.VIEWS),
+    "experiments": Case("plain, 5,000 experiments", 2, traffic=_ARMS),
+    "users": Case(
+        "plain with user, default configuration", None, traffic={"users": True}, metrics={}
     ),
-    "views-long": Case(
-        "plain, window and decay too", 4_000_000, workloads.plain, 2, metrics=workloads.VIEWS
-    ),
-    "experiments-long": Case(
-        "plain, 5,000 experiments", 4_000_000, workloads.plain, 2, experiments=True
-    ),
-    "bad": Case("nothing but bad messages", 500_000, workloads.plain, 0.25, bad=True),
+    "small": Case("plain, a small backlog", events=20_000),
 }
-BASELINE_ENTRIES = 1_000_000
-
-
-def measure(redis: Redis, case: Case, scale: float, rounds: int) -> str:
-    """The baseline reads plain entries with the same fields; for a plain case, the same ones."""
-    frame = workloads.events(round(case.events * scale), ids=case.ids)
-    if case.experiments:
-        frame = workloads.experiments(frame.height)
-    if case.bad:
-        frame = frame.with_columns(count=pl.format("many-{}", pl.int_range(pl.len())))
-    redis.flushall()
-    workloads.fill(redis, "ours", case.form(frame))
-    theirs = "ours" if case.form is workloads.plain else "theirs"
-    if theirs != "ours":
-        workloads.fill(redis, theirs, workloads.plain(frame.head(round(BASELINE_ENTRIES * scale))))
-    pairs = [(_baseline_rate(redis, theirs), _our_rate(redis, frame, case)) for _ in range(rounds)]
-    ratios = [ours / base for base, ours in pairs]
-    base_rate, our_rate = map(median, zip(*pairs, strict=True))
-    target = f"target {case.target:g}x" if case.target else ""
-    return (
-        f"{case.name:<28}{frame.height:>11,} events {our_rate:>11,.0f}/s"
-        f"  baseline {base_rate:>8,.0f}/s"
-        f"  {median(ratios):5.2f}x ({min(ratios):.2f} to {max(ratios):.2f})  {target}"
-    )
-
-
-def _baseline_rate(redis: Redis, stream: str) -> float:
-    _clear(redis, "baseline*")
-    return _rate_printed_by("baseline.py", redis, stream)
-
-
-def _our_rate(redis: Redis, frame: pl.DataFrame, case: Case) -> float:
-    _clear(redis, "sb:*")
-    rate = _rate_printed_by("drain.py", redis, "ours", json.dumps({"metrics": case.metrics}))
-    _check(Client(redis), frame, case)
-    return rate
-
-
-def _rate_printed_by(program: str, redis: Redis, *arguments: str) -> float:
-    """Each run has a process of its own, so neither side inherits the other's heap."""
-    url = "redis://{host}:{port}".format(**redis.connection_pool.connection_kwargs)
-    command = [sys.executable, Path(__file__).with_name(program), url, *arguments]
-    return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-
-def _check(client: Client, frame: pl.DataFrame, case: Case) -> None:
-    if case.bad:
-        assert client.status().rejected == frame.height
-        return
-    clicked = pl.col("event") == "click"
-    counts = frame.group_by("campaign").agg(trials=(~clicked).sum(), successes=clicked.sum())
-    published = {
-        (e.campaign, e.trials, e.successes) for e in client.posteriors("ctr") if not e.variant
-    }
-    assert published == set(counts.iter_rows())
-
-
-def _clear(redis: Redis, pattern: str) -> None:
-    if keys := list(redis.scan_iter(pattern, count=10_000)):
-        redis.delete(*keys)

@@ -5,7 +5,6 @@ import http.client
 import re
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,35 +17,37 @@ import live
 import numpy as np
 import polars as pl
 import workloads
+from measuring import COMMAND, Bench
 from redis import Redis
 
 from stream_bayes import Client
 
 CAMPAIGNS, SUBSCRIBERS = 100_000, 200
+_ADDRESS = re.compile(r"http://[^:]+:(\d+)/")
 
 
-def measure(url: str, scale: float) -> str:
-    count, client = round(CAMPAIGNS * scale), Client(url)
+def measure(bench: Bench) -> Iterator[str]:
+    url, scale, count, client = bench.url, bench.scale, bench.sized(CAMPAIGNS), Client(bench.redis)
     client.send_many(
         {"campaign": f"campaign-{n}", "event": "impression", "count": 100 + n % 900}
         for n in range(count)
     )
-    with live.worker(url, workloads.ONE_METRIC), _server(url) as port, _traffic(url, count):
+    with live.worker(url, workloads.ONE_METRIC), server(url) as port, _traffic(url, count):
         time.sleep(3 * scale)
-        lines = [_first_paint(port), *_calls(port, count, round(500 * scale) + 5)]
+        lines = [_first_paint(port, bench.rounds), *_calls(port, count, round(500 * scale) + 5)]
         lines.append(asyncio.run(_subscribed(port, client)))
         events = workloads.events(round(1_000_000 * scale), campaigns=count)
         lines += [_posts(port, client, events, *way) for way in ((1000, 1), (1000, 4), (10_000, 1))]
     heading = f"{count:,} campaigns, and {live.RATE:,} plain entries a second:"
-    return "\n  ".join([heading, *filter(None, lines)])
+    yield "\n  ".join([heading, *filter(None, lines)])
 
 
 @contextmanager
-def _server(url: str) -> Iterator[int]:
-    command = [sys.executable, "-m", "stream_bayes", "serve", "--redis", url, "--port", "0"]
+def server(url: str, name: str = "serve") -> Iterator[int]:
+    command = [*COMMAND, name, "--redis", url, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            yield int(re.search(r":(\d+)/", process.stderr.readline())[1])
+            yield int(next(filter(None, map(_ADDRESS.search, process.stderr)))[1])
         finally:
             process.terminate()
 
@@ -70,7 +71,9 @@ def _send(url: str, count: int) -> None:
         workloads.fill(redis, "sb:events", entries[(at := sent % len(entries)) : at + 100])
 
 
-def _timed(connection: http.client.HTTPConnection, path: str, body: bytes | None = None) -> float:
+def timed_call(
+    connection: http.client.HTTPConnection, path: str, body: bytes | None = None
+) -> float:
     started = time.perf_counter()
     connection.request("POST" if body else "GET", path, body)
     response = connection.getresponse()
@@ -89,13 +92,14 @@ def _calls(port: int, count: int, calls: int) -> Iterator[str]:
         ("history", "history?name=campaign-{}", ""),
     ):
         times = [
-            _timed(connection, "/api/" + path.format(n)) for n in random.integers(count, size=calls)
+            timed_call(connection, "/api/" + path.format(n))
+            for n in random.integers(count, size=calls)
         ]
         p50, p99 = np.percentile(times, [50, 99])
         yield f"{name}: median {p50:.1f} ms, p99 {p99:.1f} ms{target}"
 
 
-def _first_paint(port: int) -> str | None:
+def _first_paint(port: int, rounds: int) -> str | None:
     if not (find_spec("playwright") and (program := shutil.which("chromium"))):
         return None
     from playwright.sync_api import sync_playwright
@@ -105,7 +109,7 @@ def _first_paint(port: int) -> str | None:
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program) as browser,
     ):
-        for _ in range(5):
+        for _ in range(rounds):
             with browser.new_page() as page:
                 started = time.perf_counter()
                 page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
@@ -149,7 +153,7 @@ def _posts(port: int, client: Client, events: pl.DataFrame, batch: int, senders:
     def send(own: list[bytes]) -> None:
         connection = http.client.HTTPConnection("127.0.0.1", port)
         for body in own:
-            _timed(connection, "/api/events", body)
+            timed_call(connection, "/api/events", body)
 
     started = time.perf_counter()
     with ThreadPoolExecutor(senders) as threads:
