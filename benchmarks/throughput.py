@@ -47,7 +47,7 @@ class Case:
     def prepare(self, bench: Bench, frame: pl.DataFrame) -> str:
         """Returns the baseline's stream: ours if it can read that, or else one of plain entries."""
         w.fill(bench.redis, backlog.OURS, self.form(frame))
-        if self.form in (w.plain, w.shuffled):
+        if self.form in (w.plain, w.with_tokens, w.shuffled):
             return backlog.OURS
         w.fill(bench.redis, backlog.THEIRS, w.plain(frame.head(bench.sized(_MILLION))))
         return backlog.THEIRS
@@ -68,6 +68,7 @@ CASES = {
     "uniform": Case("plain, uniform", traffic=_UNIFORM),
     "many": Case("plain, 1,000,000 campaigns", traffic=_MANY),
     "many-uniform": Case("plain, 1,000,000 campaigns, uniform", traffic=_MANY | _UNIFORM),
+    "tokens": Case("plain, each with a batch token", form=w.with_tokens),
     "shuffled": Case("plain, shuffled and spare fields", form=w.shuffled),
     "mixed": Case("plain, shuffled and JSON, mixed", form=w.mixed),
     "objects": Case("one JSON object an entry", form=w.json_objects),

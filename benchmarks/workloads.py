@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from secrets import token_hex
 
 import hiredis
 import numpy as np
@@ -77,6 +78,11 @@ def events(
 def plain(frame: pl.DataFrame) -> Iterator[Fields]:
     for row in frame.iter_rows():
         yield [item for field in zip(frame.columns, row, strict=True) if field[1] for item in field]
+
+
+def with_tokens(frame: pl.DataFrame) -> Iterator[Fields]:
+    """As `Client.send` writes them."""
+    return ([*fields, "batch", token_hex(12)] for fields in plain(frame))
 
 
 def shuffled(frame: pl.DataFrame) -> Iterator[Fields]:
