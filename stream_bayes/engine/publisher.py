@@ -2,8 +2,9 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import compress
+from itertools import chain, compress, islice
 
 import numpy as np
 import polars as pl
@@ -20,16 +21,19 @@ from stream_bayes.evidence.totals import Totals, keys_of
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.dispersion import Dispersion
 from stream_bayes.store.lease import Lease
-from stream_bayes.store.posteriors import Write, notify, publish, withdraw
+from stream_bayes.store.posteriors import Scores, Write, notify, publish, rank, withdraw
 
-_SLICE = 2000
+_SLICE, _MOST_UNRANKED = 2000, 200_000
 _SWEEP_SLICE = 500
 # The rolling sweep rests this many times as long as it works, which keeps an idle worker cheap.
 _SWEEP_REST = 300
 # Less, if time alone changes some posterior.
 _TIMELY_SWEEP_REST = 20
 _SHORTEST_REST, _LONGEST_REST = 1.0, 30.0
+_WRITES_AT_ONCE = 8
 _NONE: Hashes = np.empty(0, np.uint64)
+
+_Unranked = defaultdict[str, list[Scores]]
 
 
 class Publisher:
@@ -136,21 +140,42 @@ class Publisher:
 
     def _publish(self, keys: Hashes, *, tidy: bool = False) -> Iterator[None]:
         """Each slice is computed while Redis writes the one before."""
-        # Redis has nothing to do until the first is ready, so that one is small.
-        cuts = range(_SWEEP_SLICE, len(keys), self._slice())
-        slices = np.split(keys, cuts) if len(keys) else []
-        for number, writes in enumerate(self._helper.ahead(self._writes(s, tidy) for s in slices)):
+        for number, writes in enumerate(self._helper.ahead(self._slices(keys, tidy))):
             if number:
                 yield
             for write in writes:
                 self._lease.begin_write(*write)
         self._lease.confirm()
 
-    def _slice(self) -> int:
-        """Long histories take much memory while they are worked on."""
-        return _SWEEP_SLICE if self._totals.began < self._clock() - HOUR else _SLICE
+    def _slices(self, keys: Hashes, tidy: bool) -> Iterator[list[Write]]:
+        # Long histories take much memory while they are worked on.
+        size = _SWEEP_SLICE if self._totals.began < self._clock() - HOUR else _SLICE
+        for start in range(0, len(keys), most := _MOST_UNRANKED // len(self._metrics)):
+            some, scores, names = keys[start : start + most], _Unranked(list), list[str]()
+            # Redis has nothing to do until the first is ready, so that one is small.
+            *slices, last = np.split(some, range(_SWEEP_SLICE, len(some), size))
+            yield from (self._writes(each, tidy, scores, names) for each in slices)
+            yield from self._finished(self._writes(last, tidy, scores, names), scores, names)
 
-    def _writes(self, keys: Hashes, tidy: bool) -> list[Write]:
+    def _finished(
+        self, last: list[Write], scores: _Unranked, campaigns: list[str]
+    ) -> Iterator[list[Write]]:
+        """The rankings follow the hashes, and the news of them comes last."""
+        keys = self._lease.keys
+        if len(campaigns) > _SWEEP_SLICE:
+            yield last
+            last = []
+        ranks = (write for name, own in scores.items() for write in rank(keys, name, own))
+        news = (
+            notify(keys, campaigns[at : at + _SLICE]) for at in range(0, len(campaigns), _SLICE)
+        )
+        writes = chain(last, ranks, news)
+        yield from iter(lambda: list(islice(writes, _WRITES_AT_ONCE)), [])
+
+    def _writes(
+        self, keys: Hashes, tidy: bool, scores: _Unranked, campaigns: list[str]
+    ) -> list[Write]:
+        """It adds to `scores` and `campaigns`."""
         arms, names = Arms(self._totals, keys, self._clock()), self._lease.keys
         found = report(
             self._config, arms, self._dispersion, self._learner.priors, self._notebook.notes
@@ -158,7 +183,8 @@ class Publisher:
         self._announcer.consider(arms.campaigns[: arms.campaign_count], found.news)
         writes: list[Write] = []
         for name, summaries in found.summaries.items():
-            writes += publish(names, name, self._metrics[name], summaries)
+            writes += publish(names, name, summaries)
+            scores[name].append(Scores.of(self._metrics[name], summaries))
         for name, metric in self._metrics.items() if tidy else ():
             others = (~metric.covers(arms)).tolist()
             writes += withdraw(
@@ -168,7 +194,8 @@ class Publisher:
             )
         for name in self._retired if tidy else ():
             writes += withdraw(names, name, arms.campaigns, arms.variants)
-        return [*writes, notify(names, arms.campaigns[: arms.campaign_count])]
+        campaigns += arms.campaigns[: arms.campaign_count]
+        return writes
 
     def _withdraw_emptied(self, amended: pl.DataFrame) -> None:
         emptied = self._helper.compute(self._emptied, amended)
