@@ -2,6 +2,7 @@
 
 import io
 import json
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -12,6 +13,7 @@ from support import add, count, event, ledger, published, running, toml, wait_fo
 from stream_bayes import Client, ConfigError, StateError, Worker
 from stream_bayes.backups import restoring
 from stream_bayes.engine import checkpointer
+from stream_bayes.engine.steward import Steward
 from stream_bayes.store import snapshot
 
 METRICS = """
@@ -127,6 +129,46 @@ def test_a_retraction_in_the_middle_of_a_backup_is_wholly_in_it(cli, real, url, 
     cli("restore", file, redis=url, namespace="copy")
     assert published(Client(real, namespace="copy")) == published(Client(real))
     assert not set(NAMES) & set(Client(real).campaigns("ctr"))
+
+
+@pytest.mark.parametrize(("sent_to", "name"), [(3, "spring"), (0, "autumn")])
+def test_strays_that_move_during_a_backup_are_in_it_once(
+    cli, real, url, file, monkeypatch, sent_to, name
+):
+    add(real, [event(name, "click")], stream=f"{{sb.{sent_to}}}:events")
+    Worker(real, config(4)).drain()
+    read = snapshot.read_shard
+
+    def interrupted(link, keys, number):
+        if (keys.number, number) == (2, 0) and Client(real).replay_rejected():
+            Worker(real).drain()
+        return read(link, keys, number)
+
+    monkeypatch.setattr(snapshot, "read_shard", interrupted)
+    cli("backup", file, redis=url)
+    cli("restore", file, "--replace", "--yes", "--partitions", 8, redis=url)
+    cli("rejected", "replay", redis=url)
+    assert ledger(real) == {"applied": 1}
+
+
+def test_after_a_change_of_count_neither_an_old_worker_nor_an_old_backup_loses_events(
+    cli, real, url, file, tmp_path
+):
+    Client(real).send_many(events(0, 10))
+    (asleep := Worker(real, config(1))).drain()
+    (whole,) = Client(real).layout.partitions
+    cli("backup", file, redis=url)
+    cli("restore", file, "--replace", "--yes", "--partitions", 4, redis=url)
+    with pytest.raises(ConfigError, match="has been changed"):
+        Steward(whole, asleep._crew, time.time, drain=True).serve()
+    Client(real).send_many(events(10, 20))
+    refused = cli("restore", file, "--replace", "--yes", redis=url, status=1)
+    assert "Say --partitions 4" in refused.err
+    cli("restore", file, "--replace", "--yes", "--partitions", 4, redis=url)
+    cli("backup", later := tmp_path / "later.zip", redis=url)
+    (tmp_path / "silent.toml").write_text(METRICS)
+    cli("restore", later, "--replace", "--yes", config=tmp_path / "silent.toml", redis=url)
+    assert (ledger(real), Client(real).config().partitions) == ({"applied": 30}, 4)
 
 
 def test_entries_trimmed_since_the_backup_are_lost_loudly(cli, real, url, file):

@@ -98,6 +98,18 @@ def test_strays_are_rejected_and_a_replay_routes_them(cli, real, url, form, stre
     assert ledger(real) == ledger(one.redis) | {"rejected": 1}
 
 
+def test_equal_strays_with_equal_ids_in_different_streams_all_count(redis):
+    for stream in ("sb:events", "{sb.2}:events", "{sb.3}:events"):
+        redis.xadd(stream, event("spring", "click"), id="1700000000000-0")
+    Worker(redis, FOUR).drain()
+    Client(redis).replay_rejected()
+    Worker(redis).drain()
+    assert (Client(redis).posterior("spring", "ctr").successes, ledger(redis)) == (
+        3,
+        {"applied": 3},
+    )
+
+
 def test_a_crash_between_handing_strays_over_and_forgetting_them_counts_them_once(
     redis, monkeypatch
 ):

@@ -69,6 +69,34 @@ def test_each_user_can_do_its_job_over_tls_and_no_more(
         assert [each for each in refused if each[0] == "worker"] == []
 
 
+def test_a_stream_that_the_user_may_not_read_is_refused_before_anything_changes(
+    cli, server_program, tmp_path
+):
+    named = toml("sources.s.stream = 'webhooks'")
+    with servers.single(*USERS) as server:
+        limited = server.url.replace("://", "://worker:PASSWORD@")
+        Worker(limited).drain()
+        with pytest.raises(ConfigError, match='may not read the stream "webhooks"'):
+            Worker(limited, named).drain()
+        assert Client(limited).config().sources == {}
+        add(server.redis, [event("c", "click")], stream="webhooks")
+        Worker(server.url, named).drain()
+        cli("backup", tmp_path / "b.zip", redis=server.url)
+        cli("restore", tmp_path / "b.zip", "--replace", "--yes", redis=limited, status=1)
+        Worker(server.url).drain()
+        assert ledger(server.url) == {"applied": 1}
+
+
+def test_the_other_partitions_work_while_the_first_ones_node_is_down(server_program):
+    with servers.cluster("cluster-require-full-coverage no") as cluster:
+        Worker(cluster.url, toml("partitions = 4")).drain()
+        url = cluster.owner("{sb.2}").url
+        cluster.owner("{sb.0}").kill()
+        with running(url, toml("partitions = 4\nmetrics.m = {}")):
+            Client(url).send("autumn", "click")
+            assert wait_for(lambda: Client(url).posterior("autumn", "m")).successes == 1
+
+
 @pytest.fixture(scope="module")
 def three(server_program):
     with servers.cluster() as cluster:

@@ -112,7 +112,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    except (BadZipFile, KeyError, EOFError, zlib.error, NotImplementedError, ValueError):
+    except (BadZipFile, KeyError, EOFError, zlib.error, RuntimeError, ValueError):
         raise InputError(
             f"{path}: it is not a backup or an archive of stream-bayes, or is damaged."
         ) from None

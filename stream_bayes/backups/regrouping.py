@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stream_bayes.errors import InputError
 from stream_bayes.evidence.ledger import Ledger
-from stream_bayes.store.imports import Import
+from stream_bayes.store.imports import STRAYS, Import
 from stream_bayes.store.progress import Progress
 from stream_bayes.store.snapshot import Books
 from stream_bayes.store.upkeep import Retraction, Task, combined
@@ -52,7 +52,7 @@ def _progress(old: Sequence[Books]) -> Progress:
 
 
 def _imported(old: Sequence[Books], numbers: list[list[int]]) -> dict[str, Import]:
-    names = {name for each in old for name in each.imported if not name.startswith("strays:")}
+    names = {name for each in old for name in each.imported if not name.startswith(f"{STRAYS}:")}
     for name in names:
         if len({name in each.imported and (each.imported[name].sent,) for each in old}) > 1:
             raise InputError(

@@ -16,7 +16,7 @@ from stream_bayes.config import Config
 from stream_bayes.engine.checkpointer import Checkpointer
 from stream_bayes.engine.helper import Helper
 from stream_bayes.engine.loading import Loaded
-from stream_bayes.errors import InputError
+from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.evidence import tallies
 from stream_bayes.evidence.ledger import Ledger
 from stream_bayes.evidence.records import Record
@@ -26,6 +26,7 @@ from stream_bayes.store import replacing, roster
 from stream_bayes.store.alerts import announce, raise_alert
 from stream_bayes.store.commit import Commit
 from stream_bayes.store.configs import Revision, next_stamp, store_config
+from stream_bayes.store.fitness import Memory
 from stream_bayes.store.keys import Keys
 from stream_bayes.store.layout import Layout, Partition
 from stream_bayes.store.lease import Lease, read_state
@@ -46,15 +47,29 @@ def restore(
     check_streams(config, new[0].keys)
     books, numbers = regrouped(backup.partitions, len(new))
     check_parts(path, backup)
-    _check_target(old, len(new), replace_all, resumed(backup, config, new).abandoned)
+    read = _streams_read(old)
+    _check_target(old, len(new), replace_all, resumed(backup, config, new, read).abandoned)
+    for partition in new:
+        with partition.link() as link:
+            if danger := Memory.of(link).danger:
+                raise ConfigError(danger)
     with ExitStack() as stack:
         loaders = _cleared(stack, old, new, config)
         # Only now has every worker stopped trimming.
-        cursors, vanished, abandoned = resumed(backup, config, new)
+        cursors, vanished, abandoned = resumed(backup, config, new, read)
         for part in read_parts(path, backup):
             _deal(part, loaders, backup, numbers[part.partition])
         for loader, own, place in zip(loaders, books, cursors, strict=True):
             loader.finish(own, place, {} if loader is not loaders[0] else vanished | abandoned)
+
+
+def _streams_read(partitions: list[Partition]) -> set[str]:
+    names: set[str] = set()
+    for partition in partitions:
+        with partition.link() as link:
+            keys = partition.keys
+            names |= read_state(link, keys).progress.cursors.keys() - {keys.imports}
+    return names
 
 
 def _check_target(
@@ -81,15 +96,18 @@ def _check_target(
     for stream, count in abandoned.items() if used and not interrupted else ():
         raise InputError(
             f"{stream} has {count:,} entries that the backup lacks, and no partition would read"
-            " it. Stop the producers, drain the namespace and back it up again."
+            f" it. Say --partitions {len(old)}; or stop the producers, drain and back up again."
         )
 
 
 def _cleared(
     stack: ExitStack, old: list[Partition], new: list[Partition], config: Config
 ) -> "list[_Loader]":
-    with new[0].link() as link:
-        revision = Revision.of(config, next_stamp(link, new[0].keys))
+    stamps = []
+    for partition in (*old, *new):
+        with partition.link() as link:
+            stamps.append(next_stamp(link, partition.keys))
+    revision = Revision.of(config, max(stamps))
     kept = {each.keys.prefix for each in new}
     leases = [
         Lease(each, stack.enter_context(each.link()), _OWNER, _LEASE_SECONDS, revision.name)
@@ -100,7 +118,7 @@ def _cleared(
     for lease in leases:
         replacing.wipe(lease.link, lease.keys)
     for lease in leases[len(new) :]:
-        replacing.abandon(lease.link, lease.keys)
+        replacing.abandon(lease.link, lease.keys, revision.stamp)
     for lease in leases[: len(new)]:
         store_config(lease.link, lease.keys, revision)
     return [_Loader(lease, stack.enter_context(Helper(lease))) for lease in leases[: len(new)]]

@@ -1,5 +1,6 @@
 """Where each stream is taken up after a restore, and what can no longer be read."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from stream_bayes.backups.export_file import Backup
@@ -19,31 +20,31 @@ class Resumed(NamedTuple):
     """The same for this namespace's streams that no partition will now read."""
 
 
-def resumed(backup: Backup, config: Config, partitions: list[Partition]) -> Resumed:
-    found = Resumed([{} for _ in partitions], {}, {})
-    server, earlier = partitions[0].server, Keys(backup.namespace)
+def resumed(
+    backup: Backup, config: Config, partitions: list[Partition], read_since: Collection[str]
+) -> Resumed:
+    """`read_since` has the streams that the namespace reads now, which the backup may not know."""
+    cursors, vanished, abandoned = [dict[str, Cursor]() for _ in partitions], {}, {}
+    own, earlier = Keys(config.namespace), Keys(backup.namespace)
     readers = {
         name: each.keys.number
         for each in partitions
         for name in streams.sources_by_stream(config, each.keys)
     }
-    for name, cursor in (
-        item for each in backup.partitions for item in each.progress.cursors.items()
-    ):
-        if (
-            backup.namespace != config.namespace
-            and name not in readers
-            and earlier.own(earlier.untagged(name))
-        ):
+    known = dict.fromkeys(read_since, Cursor())
+    known |= {k: v for each in backup.partitions for k, v in each.progress.cursors.items()}
+    for name, cursor in known.items():
+        if name in readers or own.own(own.untagged(name)):
+            if not (stream := streams.look(partitions[0].server, name)):
+                vanished[name], cursor = cursor.added - cursor.passed, Cursor()
+            elif name not in readers and own.untagged(name) != name:
+                abandoned[name] = streams.backlog({name: cursor}, {name: stream})
+                cursor = Cursor(stream.last_id, stream.added, stream.added)
+        elif earlier.own(earlier.untagged(name)):
             continue
-        if not (stream := streams.look(server, name)):
-            found.vanished[name], cursor = cursor.added - cursor.passed, Cursor()
-        elif name not in readers and Keys(config.namespace).untagged(name) != name:
-            found.abandoned[name] = streams.backlog({name: cursor}, {name: stream})
-            cursor = Cursor(stream.last_id, stream.added, stream.added)
-        # A stream that nobody reads keeps its cursor, in case a later count reads it again.
-        found.cursors[readers.get(name, 0)][name] = cursor
-    return Resumed(found.cursors, _some(found.vanished), _some(found.abandoned))
+        # A stream that nobody reads keeps its cursor, in case it is read again later.
+        cursors[readers.get(name, 0)][name] = cursor
+    return Resumed(cursors, _some(vanished), _some(abandoned))
 
 
 def _some(counts: dict[str, int]) -> dict[str, int]:

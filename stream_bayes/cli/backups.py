@@ -81,15 +81,15 @@ def restore(
             return _merge(client, file, manifest, as_json=json)
     if merge:
         raise InputError("a backup is never added to other evidence, so leave out --merge.")
+    stated = given.partitions if given and "partitions" in given.model_fields_set else None
+    if stated and partitions not in (None, stated):
+        raise InputError(f"--partitions is {partitions}, but {config} says {stated}.")
     settings = given.model_dump(mode="json", exclude_none=True) if given else manifest.config
-    if (
-        given
-        and partitions not in (None, given.partitions)
-        and "partitions" in given.model_fields_set
-    ):
-        raise InputError(f"--partitions is {partitions}, but {config} says {given.partitions}.")
-    chosen = {"namespace": None if given else namespace, "partitions": partitions}
-    settings |= {key: value for key, value in chosen.items() if value is not None}
+    settings["partitions"] = (
+        (stated or len(manifest.partitions)) if partitions is None else partitions
+    )
+    if namespace is not None and not given:
+        settings["namespace"] = namespace
     wanted = Config.of(settings, origin="the configuration to restore")
     with connected(redis, wanted, namespace) as client:
         if replace:
@@ -136,6 +136,8 @@ def _load(
             f"{counted(health.campaigns, 'campaign')} in {counted(config.partitions, 'partition')}"
         )
         print(printable(f"{file}: restored {where}, and read {counted(since, 'message')} since."))
+    if rejected := health.rejected - sum(each.rejected for each in ledgers):
+        complain(f"{rejected:,} of those are rejected. See `rejected list` and `rejected replay`.")
     if lost:
         complain(
             f"{lost:,} entries that the backup lacks are no longer in the streams, and are lost."

@@ -37,9 +37,8 @@ class Base:
 
     def config(self) -> Config:
         """The configuration that the workers follow."""
-        first = self.layout.partitions[0]
-        with first.link() as link:
-            stored = self._revision = load_config(link, first.keys, self._revision)
+        with (witness := self.layout.witness).link() as link:
+            stored = self._revision = load_config(link, witness.keys, self._revision)
         return stored.config if stored else Config(namespace=self.layout.namespace)
 
     def metric(self, name: str) -> Metric:

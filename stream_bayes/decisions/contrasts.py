@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import chdtri
+import scipy
 
 from stream_bayes.evidence.buckets import DAY, HOUR
 from stream_bayes.metrics.metric import Metric
@@ -123,5 +123,5 @@ def _misfit(
 def _widening(misfit: Floats, freedom: Floats) -> Floats:
     """None unless chance cannot explain the misfit, and the more if it rests on few periods."""
     distinct, places = np.unique(np.maximum(freedom, 1), return_inverse=True)
-    uneven = misfit > chdtri(distinct, _UNEVEN)[places]
+    uneven = misfit > scipy.special.chdtri(distinct, _UNEVEN)[places]
     return np.where(uneven, ratio(misfit * (freedom + 2), freedom**2, 1), 1)

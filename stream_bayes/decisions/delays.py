@@ -8,7 +8,7 @@ many delays, and must hold under each that fits the periods about as well as the
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy
 
 from stream_bayes.decisions.contrasts import Contrast, Pairs, joined
 from stream_bayes.evidence.buckets import DAY
@@ -28,7 +28,9 @@ def shares_changed(pairs: Pairs, strata: Indices) -> Mask:
     share = ratio(first.sum(axis=1), both.sum(axis=1))[:, None]
     squares = ratio((first - both * share) ** 2, both * share * (1 - share), 0).sum(axis=1)
     freedom = (both > 0).sum(axis=1) - 1
-    return np.asarray((freedom > 0) & (chdtrc(np.maximum(freedom, 1), squares) < _STEADY))
+    return np.asarray(
+        (freedom > 0) & (scipy.special.chdtrc(np.maximum(freedom, 1), squares) < _STEADY)
+    )
 
 
 def under_delays(pair: Pairs, strata: Indices) -> Contrast:

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
 
 from redis import RedisError
 
@@ -36,18 +35,17 @@ class Steward:
         self._partition, self._keys, self._crew = partition, partition.keys, crew
         self._clock, self._drain = clock, drain
         self._label = f"partition {self._keys.number}: " * (self._keys.among > 1)
-        self._checked = False
+        self._checked = self._has_held = False
         self._failures = 0
         self._goal: Ends | None = None
 
     def serve(self) -> None:
         try:
-            for attempt in count():
-                if attempt:
+            while not (self._crew.stopping or self._tried()):
+                if self._has_held:
                     # The last tenure's memory is held in cycles, and must go before a load.
+                    self._has_held = False
                     gc.collect()
-                if self._crew.stopping or self._tried():
-                    break
         finally:
             with suppress(RedisError), self._partition.link() as link:
                 if not self._drain:
@@ -98,7 +96,7 @@ class Steward:
 
     def _hold(self, lease: Lease, config: Config) -> bool:
         """False if the partition has been handed on."""
-        crew, number = self._crew, self._keys.number
+        crew, number, self._has_held = self._crew, self._keys.number, True
         shared, attend_at, handing_on = not self._drain and self._keys.among > 1, 0.0, False
         with lease.link.sibling() as reading, Helper(lease) as helper:
             elsewhere = crew.event_names_beside(number)
@@ -136,12 +134,19 @@ class Steward:
 
     def _follow_config(self, link: Link) -> Revision:
         """The latest of the stored one and the crew's. Redis may be new, or have lost it."""
-        while True:
-            known = self._crew.revision
-            stored = load_config(link, self._keys, known)
-            if stored and stored.config.partitions != self._keys.among:
-                raise mismatch(self._keys.namespace, self._keys.among, stored.config.partitions)
-            if stored and stored.stamp >= known.stamp:
-                self._crew.learn(stored)
-                return stored
-            store_config(link, self._keys, known)
+        keys, known = self._keys, self._crew.revision
+        stored = load_config(link, keys, known)
+        if not stored or (stored.stamp < known.stamp and stored.config.partitions == keys.among):
+            store_config(link, keys, known)
+            stored = load_config(link, keys, known)
+        if not stored and link.call("EXISTS", keys.config):
+            raise ConfigError(
+                f"the partition count has been changed, as {keys.config} says. Start this worker"
+                " again, with the new count or with no configuration."
+            )
+        if not stored:
+            raise Refused("Redis has been emptied")
+        if stored.config.partitions != keys.among:
+            raise mismatch(keys.namespace, keys.among, stored.config.partitions)
+        self._crew.learn(stored)
+        return stored

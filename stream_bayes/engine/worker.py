@@ -13,7 +13,7 @@ from stream_bayes.store.imports import Imports
 from stream_bayes.store.layout import Layout, Partition, mismatch
 from stream_bayes.store.server import AnyServer, Server
 from stream_bayes.store.status import event_names
-from stream_bayes.store.streams import check_streams
+from stream_bayes.store.streams import check_streams, look, sources_by_stream
 
 _MOST_PASSES = 4
 
@@ -76,9 +76,13 @@ class Worker:
             raise mismatch(layout.namespace, config.partitions, 1)
         check_streams(config, partitions[0].keys)
         if given:
+            witness = stored.witness if stored else partitions[0]
+            # Once it is stored, a stream that workers may not read would stop them all.
+            for stream in sources_by_stream(config, partitions[witness.keys.number].keys):
+                look(layout.server, stream)
             # Only once: at a later start it could undo a newer configuration.
-            with partitions[0].link() as link:
-                crew.revision = crew.revision._replace(stamp=next_stamp(link, partitions[0].keys))
+            with witness.link() as link:
+                crew.revision = crew.revision._replace(stamp=next_stamp(link, witness.keys))
             self._to_store = None
         return partitions
 

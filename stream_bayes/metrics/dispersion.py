@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy
 
 from stream_bayes.evidence.buckets import HOUR
 from stream_bayes.evidence.hashing import Hashes
@@ -41,7 +41,7 @@ def overdispersed(metric: Metric, arms: Arms) -> Mask:
     freedom = np.bincount(owners, minlength=len(arms)) - 1
     statistic = ratio(squares, whole.variance, 0)
     large = (freedom >= _FEWEST_PERIODS - 1) & (statistic > _LEAST_EXCESS * freedom)
-    large[large] = chdtrc(freedom[large], statistic[large]) < _CHANCE
+    large[large] = scipy.special.chdtrc(freedom[large], statistic[large]) < _CHANCE
     return large
 
 

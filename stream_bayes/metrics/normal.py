@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from scipy.special import log_ndtr
+import scipy
 
 from stream_bayes.metrics.free_priors import AnyPrior, any_prior
 from stream_bayes.metrics.metric import Metric, Observed, Sample
@@ -84,7 +84,7 @@ class NormalVariance(_OfValues):
         """A variance's own variance rests on normal tails, which only the least value shows."""
         n, mean, squares = arms.moments(self.values)
         least = ratio(arms.least("least", self.values) - mean, np.sqrt(ratio(squares, n)))
-        all_higher = np.exp(n * log_ndtr(-least))
+        all_higher = np.exp(n * scipy.special.log_ndtr(-least))
         return np.asarray((all_higher < _ODD) | (all_higher > 1 - _ODD))
 
 

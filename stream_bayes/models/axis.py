@@ -1,7 +1,7 @@
 """A coordinate in which a parameter's range is the whole line, and so has no edges."""
 
 import numpy as np
-from scipy.special import expit, log_expit
+import scipy
 
 from stream_bayes.models.distribution import Floats
 
@@ -26,9 +26,9 @@ class Axis:
         match self._bounded:
             case True, True:
                 span = self._high - self._low
-                above, below = span * expit(t), span * expit(-t)
+                above, below = span * scipy.special.expit(t), span * scipy.special.expit(-t)
                 x = np.where(t < 0, self._low + above, self._high - below)
-                return x, 1 - self._high + below, np.log(span) + 2 * log_expit(t) - t
+                return x, 1 - self._high + below, np.log(span) + 2 * scipy.special.log_expit(t) - t
             case True, False:
                 x, slope = self._low + np.exp(t), t
             case False, True:

@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import betainc, betaincinv, btdtrib
 
 from stream_bayes.models.distribution import (
     Family,
@@ -38,8 +38,12 @@ class Beta(Family):
         """The one with this equal-tailed interval."""
         check_interval(low, high, level, cls.support)
         tail = (1 - level) / 2
-        alpha = shape_where(lambda a: betainc(a, btdtrib(a, tail, low), high) - (1 - tail))
-        return cls(alpha, btdtrib(alpha, tail, low))
+        alpha = shape_where(
+            lambda a: (
+                scipy.special.betainc(a, scipy.special.btdtrib(a, tail, low), high) - (1 - tail)
+            )
+        )
+        return cls(alpha, scipy.special.btdtrib(alpha, tail, low))
 
     @property
     def parameters(self) -> dict[str, Floats]:
@@ -73,7 +77,9 @@ class Beta(Family):
             result[large] = a / (a + b * np.exp(-log_ratio_shift(a, b, p)))
         a, b, p = together[:, least < LARGE_SHAPE]
         # betaincinv is wrong by a factor of two for Beta(1000, 1e9), where betainc is right.
-        result[least < LARGE_SHAPE] = verified(floats(betaincinv(a, b, p)), betainc, a, b, p)
+        result[least < LARGE_SHAPE] = verified(
+            floats(scipy.special.betaincinv(a, b, p)), scipy.special.betainc, a, b, p
+        )
         return result
 
     def log_kernel(self, x: Floats) -> Floats:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import erfc, softmax, xlogy
 
 from stream_bayes.models.distribution import Floats, Mask, floats, ratio
 
@@ -173,14 +173,20 @@ def _noise(days: _Counts, labels: NDArray[np.int64]) -> Floats:
     """The posterior over `_NOISES`."""
     gaps, variances, freedom = (each[:, None] for each in _residuals(days, labels))
     total = variances + _NOISES[:, None] ** 2
-    return floats(softmax(_LOG_PRIOR - (freedom * np.log(total) + gaps**2 / total).sum(2) / 2, 1))
+    return floats(
+        scipy.special.softmax(
+            _LOG_PRIOR - (freedom * np.log(total) + gaps**2 / total).sum(2) / 2, 1
+        )
+    )
 
 
 def _contrast(one: _Counts, other: _Counts) -> tuple[Floats, Floats]:
     """The log ratio of two rates, and their deviance, which holds even for counts of zero."""
     pooled = (one.events + other.events) / (one.exposure + other.exposure)
     sides = one, other
-    deviance = 2 * sum(xlogy(events, events / (pooled * exposure)) for events, exposure in sides)
+    deviance = 2 * sum(
+        scipy.special.xlogy(events, events / (pooled * exposure)) for events, exposure in sides
+    )
     first, second = (np.log((events + 0.5) / exposure) for events, exposure in sides)
     usable = (one.exposure > 0) & (other.exposure > 0) & (deviance > 0)
     return np.where(usable, first - second, 0), np.where(usable, deviance, 0)
@@ -199,7 +205,7 @@ def _chance(
     at = np.nonzero(_squared_score(shift, deviance, days * _NOISES[0] ** 2 + extra) > 16)
     variance = days[at][:, None] * _NOISES**2 + extra[at][:, None]
     scores = _squared_score(shift[at][:, None], deviance[at][:, None], variance)
-    result[at] = (erfc(np.sqrt(scores / 2)) * noise[at[0]]).sum(1)
+    result[at] = (scipy.special.erfc(np.sqrt(scores / 2)) * noise[at[0]]).sum(1)
     return result
 
 

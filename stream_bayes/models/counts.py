@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import betaln, expit, gammaln, xlogy
 
 from stream_bayes.models.beta import Beta
 from stream_bayes.models.distribution import (
@@ -54,12 +54,14 @@ class Binomial(Likelihood):
 
     def log_constant(self) -> Floats:
         s, f = self.successes, self.failures
-        ways = -betaln(s + 1, f + 1) - np.log1p(s + f)
-        return floats(ways + xlogy(s, self._centre) + xlogy(f, self._rest))
+        ways = -scipy.special.betaln(s + 1, f + 1) - np.log1p(s + f)
+        return floats(
+            ways + scipy.special.xlogy(s, self._centre) + scipy.special.xlogy(f, self._rest)
+        )
 
     def landmarks(self) -> Floats:
         s, f = self._sides
-        return floats(expit(np.log(s / f) + STEPS * np.sqrt(1 / s + 1 / f)))
+        return floats(scipy.special.expit(np.log(s / f) + STEPS * np.sqrt(1 / s + 1 / f)))
 
     def future(self, x: Floats, size: float, posterior: Distribution) -> Any:
         if size != int(size):
@@ -92,7 +94,11 @@ class Poisson(Likelihood):
 
     def log_constant(self) -> Floats:
         expected = self._centre * self.exposure
-        return floats(xlogy(self.events, expected) - expected - gammaln(self.events + 1))
+        return floats(
+            scipy.special.xlogy(self.events, expected)
+            - expected
+            - scipy.special.gammaln(self.events + 1)
+        )
 
     def landmarks(self) -> Floats:
         return floats(self._centre * np.exp(STEPS / np.sqrt(self.events + 0.5)))
@@ -115,7 +121,7 @@ class Exponential(Poisson):
         return cls(len(values), values.sum())
 
     def log_constant(self) -> Floats:
-        return floats(xlogy(self.events, self._centre) - self._centre * self.exposure)
+        return floats(scipy.special.xlogy(self.events, self._centre) - self._centre * self.exposure)
 
     def future(self, x: Floats, size: float, posterior: Distribution) -> Any:
         return scipy_stats().gamma(size, scale=ratio(1, x, np.inf))

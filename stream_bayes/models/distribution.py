@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit
 
 from stream_bayes.models.smooth import Link, Smooth
 
@@ -107,8 +107,8 @@ class Distribution(ABC):
 
     def _ends(self, level: float, split: Floats) -> tuple[Floats, Floats, Floats]:
         """An interval, and by how much its upper end's log density exceeds its lower end's."""
-        low = self.quantile((1 - level) * expit(split))
-        high = self.quantile(1 - (1 - level) * expit(-split))
+        low = self.quantile((1 - level) * scipy.special.expit(split))
+        high = self.quantile(1 - (1 - level) * scipy.special.expit(-split))
         with np.errstate(all="ignore"):
             return low, high, self.log_kernel(high) - self.log_kernel(low)
 

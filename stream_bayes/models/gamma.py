@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import gammainc, gammaincinv
 
 from stream_bayes.models.distribution import (
     Family,
@@ -39,9 +39,12 @@ class Gamma(Family):
         check_interval(low, high, level, cls.support)
         tail = (1 - level) / 2
         shape = shape_where(
-            lambda a: gammainc(a, float(gammaincinv(a, tail)) * high / low) - (1 - tail)
+            lambda a: (
+                scipy.special.gammainc(a, float(scipy.special.gammaincinv(a, tail)) * high / low)
+                - (1 - tail)
+            )
         )
-        return cls(shape, gammaincinv(shape, tail) / low)
+        return cls(shape, scipy.special.gammaincinv(shape, tail) / low)
 
     @property
     def parameters(self) -> dict[str, Floats]:
@@ -65,7 +68,7 @@ class Gamma(Family):
         if (large := shape >= LARGE_SHAPE).any():
             shift = log_ratio_shift(shape[large], np.array(np.inf), p[large])
             result[large] = shape[large] * np.exp(shift)
-        result[~large] = gammaincinv(shape[~large], p[~large])
+        result[~large] = scipy.special.gammaincinv(shape[~large], p[~large])
         return result / self._rate
 
     def log_kernel(self, x: Floats) -> Floats:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.polynomial.legendre import Legendre, leggauss
 from numpy.typing import ArrayLike
-from scipy.special import expit
 
 from stream_bayes.models.axis import Axis
 from stream_bayes.models.distribution import Distribution, Floats, Mask, floats
@@ -153,7 +153,7 @@ class Grid(Distribution):
     def _first_split(self, level: float, count: int) -> Floats:
         """With several modes, several intervals have equal density at their ends."""
         splits = np.linspace(-6, 6, 7)
-        tails = (1 - level) * expit(splits)
+        tails = (1 - level) * scipy.special.expit(splits)
         widths = [self.quantile(tail + level) - self.quantile(tail) for tail in tails]
         return floats(splits[np.argmin(widths, axis=0)])
 

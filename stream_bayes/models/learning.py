@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import betaln, digamma, expit
 
 from stream_bayes.models.beta import Beta
 from stream_bayes.models.counts import Binomial, Poisson
@@ -28,13 +28,15 @@ def learn_beta(successes: ArrayLike, trials: ArrayLike) -> Beta | None:
         return None
 
     def parameters(odds: float, strength: float) -> tuple[float, float]:
-        return np.exp(strength) * expit(odds), np.exp(strength) * expit(-odds)
+        return np.exp(strength) * scipy.special.expit(odds), np.exp(strength) * scipy.special.expit(
+            -odds
+        )
 
     def score(odds: float, strength: float) -> tuple[Any, Any, Any]:
         a, b = parameters(odds, strength)
-        both = digamma(a + b) - digamma(a + b + s + f)
-        by_a = weights @ (digamma(a + s) - digamma(a) + both)
-        by_b = weights @ (digamma(b + f) - digamma(b) + both)
+        both = scipy.special.digamma(a + b) - scipy.special.digamma(a + b + s + f)
+        by_a = weights @ (scipy.special.digamma(a + s) - scipy.special.digamma(a) + both)
+        by_b = weights @ (scipy.special.digamma(b + f) - scipy.special.digamma(b) + both)
         value = weights @ (_log_rising(a, s) + _log_rising(b, f) - _log_rising(a + b, s + f))
         return value, (by_a - by_b) * a * b / (a + b), a * by_a + b * by_b
 
@@ -54,7 +56,11 @@ def learn_gamma(events: ArrayLike, exposure: ArrayLike) -> Gamma | None:
 
     def score(log_mean: float, log_shape: float) -> tuple[Any, Any, Any]:
         shape, rate = np.exp(log_shape), np.exp(log_shape - log_mean)
-        by_shape = shape * weights @ (digamma(shape + k) - digamma(shape) - np.log1p(t / rate))
+        by_shape = (
+            shape
+            * weights
+            @ (scipy.special.digamma(shape + k) - scipy.special.digamma(shape) - np.log1p(t / rate))
+        )
         by_rate = weights @ ((shape * t - k * rate) / (rate + t))
         value = weights @ (
             _log_rising(shape, k) - shape * np.log1p(t / rate) - k * np.log1p(rate / t)
@@ -78,7 +84,7 @@ def _log_rising(start: float, steps: Floats) -> Floats:
 
     That term is so large for a big campaign that it would swamp the differences being sought.
     """
-    return np.where(steps > 0, -betaln(start, np.where(steps > 0, steps, 1)), 0)
+    return np.where(steps > 0, -scipy.special.betaln(start, np.where(steps > 0, steps, 1)), 0)
 
 
 def _maximise(

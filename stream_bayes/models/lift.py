@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from stream_bayes.models.distribution import Floats, floats
 from stream_bayes.models.lookup import Columns, Lookup
@@ -25,7 +25,7 @@ def ratio_quantiles(
     """
     x, weights = table.nodes()
     positive = table.link.low >= 0
-    scores = ndtri(probabilities)[:, None]
+    scores = scipy.special.ndtri(probabilities)[:, None]
     guess, slope, narrowness = (_log_guess if positive else _plain_guess)(
         x, weights, tops, bottoms, scores
     )
@@ -43,7 +43,7 @@ def ratio_quantiles(
             "ij,ij->j", table.below(table.link.coordinates(scaled), other), weights[:, own]
         )
         below = np.where(over_top & (ratio > 0), 1 - mean, mean)
-        return floats(ndtri(np.clip(below, 1e-12, 1 - 1e-12)))
+        return floats(scipy.special.ndtri(np.clip(below, 1e-12, 1 - 1e-12)))
 
     found = np.array(
         [

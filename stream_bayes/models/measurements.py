@@ -5,8 +5,8 @@ from copy import copy
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import gammaln
 
 from stream_bayes.models.distribution import (
     Distribution,
@@ -136,7 +136,9 @@ class Measurements(_Sample):
         if not isinstance(prior, NormalInverseGamma) or np.isnan(prior.mode()).all():
             return floats(np.nan)
         before, after = (
-            gammaln(each.shape) - each.shape * np.log(each.scale) - np.log(each.strength) / 2
+            scipy.special.gammaln(each.shape)
+            - each.shape * np.log(each.scale)
+            - np.log(each.strength) / 2
             for each in (prior, self._updated(prior))
         )
         return floats(after - before - self.n / 2 * np.log(2 * np.pi))

@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import ndtri, stdtrit
 
 from stream_bayes.models.distribution import (
     Family,
@@ -31,7 +31,7 @@ class Normal(Family):
     def between(cls, low: float, high: float, level: float = 0.9) -> Self:
         """The one with this equal-tailed interval."""
         check_interval(low, high, level, cls.support)
-        return cls((low + high) / 2, (high - low) / 2 / ndtri((1 + level) / 2))
+        return cls((low + high) / 2, (high - low) / 2 / scipy.special.ndtri((1 + level) / 2))
 
     def frozen(self) -> Any:
         return scipy_stats().norm(self._mean, self._sd)
@@ -46,7 +46,7 @@ class Normal(Family):
         return self._sd
 
     def quantile(self, probability: ArrayLike) -> Floats:
-        return floats(self._mean + self._sd * ndtri(floats(probability)))
+        return floats(self._mean + self._sd * scipy.special.ndtri(floats(probability)))
 
     def hdi(self, level: float) -> tuple[Floats, Floats]:
         return self.interval(level)
@@ -99,7 +99,7 @@ class NormalInverseGamma(Family):
         return self._spread * np.sqrt(ratio(self._df, self._df - 2))
 
     def quantile(self, probability: ArrayLike) -> Floats:
-        standard = stdtrit(self._df, floats(probability))
+        standard = scipy.special.stdtrit(self._df, floats(probability))
         # With almost no degrees of freedom, SciPy stops at about 1e154.
         return floats(
             self.location + self._spread * np.where(np.abs(standard) < 1e150, standard, np.nan)

@@ -1,7 +1,7 @@
 """The posterior predictive distribution: the sampling distribution, averaged over the posterior."""
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from stream_bayes.models.distribution import Distribution, Floats, check_level, floats
 from stream_bayes.models.likelihood import Likelihood
@@ -15,7 +15,7 @@ class Prediction:
     @np.errstate(over="ignore")
     def __init__(self, data: Likelihood, posterior: Distribution, size: float) -> None:
         self._data, self._posterior, self._size = data, posterior, size
-        self._given = data.future(posterior.quantile(ndtr(_SCORES)), size, posterior)
+        self._given = data.future(posterior.quantile(scipy.special.ndtr(_SCORES)), size, posterior)
 
     @property
     @np.errstate(all="ignore")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from stream_bayes.models.distribution import Floats
 
@@ -22,7 +22,7 @@ def log_ratio_shift(a: Floats, b: Floats, probability: Floats) -> Floats:
     This is the Cornish-Fisher expansion. The cumulants of log Gamma(a) are the polygamma
     functions at a, here in their asymptotic series. An infinite `b` leaves log(Gamma(a) / a).
     """
-    u, v, z = 1 / a, 1 / b, ndtri(probability)
+    u, v, z = 1 / a, 1 / b, scipy.special.ndtri(probability)
     mean = (v - u) / 2 + (v**2 - u**2) / 12
     variance = u + v + (u**2 + v**2) / 2
     # Shares of the variance, since its powers underflow when the shapes are huge.

@@ -5,8 +5,8 @@ by Ville's inequality the chance that it ever passes 1 / risk is at most the ris
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import chdtrc, gammaln, logsumexp
 
 from stream_bayes.models.distribution import Floats, floats, ratio
 
@@ -20,7 +20,7 @@ def log_odds_of_a_lift(score: Floats, information: Floats) -> Floats:
     """From a normal score, and the precision of the relative lift behind it."""
     spread = _LIFTS**2 * information
     logs = (score**2 * spread / (1 + spread) - np.log1p(spread)) / 2
-    return floats(logsumexp(logs + np.log(_SHARES), axis=0))
+    return floats(scipy.special.logsumexp(logs + np.log(_SHARES), axis=0))
 
 
 def sure_score(information: Floats, risk: Floats) -> Floats:
@@ -43,6 +43,10 @@ def split_tests(counts: Floats, shares: Floats, groups: NDArray[np.intp]) -> tup
     shares, totals = shares / added(shares)[groups], added(counts)
     expected, prior = totals[groups] * shares, _CONCENTRATION * shares
     statistic = added(ratio((counts - expected) ** 2, expected))
-    odds = added(gammaln(prior + counts) - gammaln(prior) - counts * np.log(shares))
-    odds += gammaln(_CONCENTRATION) - gammaln(_CONCENTRATION + totals)
-    return floats(chdtrc(np.bincount(groups) - 1, statistic)), odds
+    odds = added(
+        scipy.special.gammaln(prior + counts)
+        - scipy.special.gammaln(prior)
+        - counts * np.log(shares)
+    )
+    odds += scipy.special.gammaln(_CONCENTRATION) - scipy.special.gammaln(_CONCENTRATION + totals)
+    return floats(scipy.special.chdtrc(np.bincount(groups) - 1, statistic)), odds

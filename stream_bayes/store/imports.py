@@ -2,8 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from hashlib import sha256
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +21,8 @@ from stream_bayes.store.rejected import RejectedBatch
 
 BACKLOG_BYTES = 64 << 20
 _BACKLOG_POLL = 0.05
+STRAYS = "strays"
+"""In place of a file's digest, in the record of messages from another partition."""
 
 Fields = Mapping[str, bytes]
 """An entry: `data`, perhaps marked `replacing`; a record for the log, perhaps with `notes`; or
@@ -108,10 +109,19 @@ class Imports:
             stored = link.run("import", written, arguments)
         return stored and msgspec.json.decode(stored, type=Import)
 
+    def handed_over(self) -> set[str]:
+        with self.partition.link() as link:
+            return strays_among(map(bytes.decode, link.call("HKEYS", self._keys.imported)))
+
     def hand_over(self, strays: RejectedBatch) -> None:
         """Once, however often it is tried."""
-        unsent = Import(sha256(strays.packed).hexdigest()[:32], time.time())
-        self.advance("strays", unsent, replace(unsent, sent=1, finished=True), [strays.encode()])
+        unsent = Import(strays.fingerprint, time.time())
+        self.advance(STRAYS, unsent, replace(unsent, sent=1, finished=True), [strays.encode()])
+
+
+def strays_among(records: Iterable[str]) -> set[str]:
+    """The fingerprints of the batches that have been handed over."""
+    return {name.partition(":")[2] for name in records if name.startswith(f"{STRAYS}:")}
 
 
 class Load(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from redis.exceptions import NoPermissionError
+from redis.exceptions import NoPermissionError, RedisError
 
 from stream_bayes.config import Config
 from stream_bayes.errors import ConfigError
@@ -40,12 +40,18 @@ class Layout:
         self._expected = config.partitions if config and stated else None
         self._partitions: list[Partition] = []
         self._stale_at = 0.0
+        self._witness = 0
 
     @property
     def partitions(self) -> list[Partition]:
         if time.monotonic() >= self._stale_at:
             self.look_again()
         return self._partitions
+
+    @property
+    def witness(self) -> Partition:
+        """One that has lately answered with the configuration."""
+        return self.partitions[self._witness]
 
     def fixed_partitions(self) -> list[Partition]:
         """For what must not be sent to partitions that the first worker may never have."""
@@ -72,6 +78,7 @@ class Layout:
             raise mismatch(self.namespace, self._expected, stored.among)
         if (count := stored.among if stored else self._expected or 1) != len(self._partitions):
             self._partitions = self.divided(count)
+        self._witness = stored.witness.keys.number if stored else 0
         self._stale_at = time.monotonic() + (_TRUSTED_SECONDS if stored else _GUESSED_SECONDS)
 
     def divided(self, count: int) -> list[Partition]:
@@ -82,12 +89,21 @@ class Layout:
         ]
 
     def stored(self) -> Stored | None:
-        # The second partition is asked too, as the first one's node may have come back empty.
-        for each in (*self.divided(1), *self.divided(2)):
-            # A producer may have the right to add events and no other.
-            with each.link() as link, suppress(NoPermissionError):
-                if count := link.call("HGET", each.keys.config, "partitions"):
-                    return Stored(int(count), each)
+        # On a Cluster of three, these lie on every node, any of which may be down or empty.
+        others = self.divided(4)[1:] if self.server.clustered else self.divided(2)[:1]
+        failure = None
+        for each in (*self.divided(1), *others):
+            try:
+                # A producer may have the right to add events and no other.
+                with each.link() as link, suppress(NoPermissionError):
+                    if count := link.call("HGET", each.keys.config, "partitions"):
+                        return Stored(int(count), each)
+            except RedisError as error:
+                if not self.server.clustered:
+                    raise
+                failure = failure or error
+        if failure:
+            raise failure
         return None
 
 

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from typing import Self
 
 import msgspec
@@ -36,6 +37,11 @@ class RejectedBatch:
     @cached_property
     def messages(self) -> list[Rejection]:
         return msgspec.msgpack.decode(zlib.decompress(self.packed), type=list[Rejection])
+
+    @property
+    def fingerprint(self) -> str:
+        # Two streams may give the same id to equal messages.
+        return sha256(self.origin.stream.encode() + self.packed).hexdigest()[:32]
 
     @classmethod
     def of(cls, origin: Origin, messages: list[Rejection]) -> Self:

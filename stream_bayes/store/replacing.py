@@ -32,9 +32,12 @@ def wipe(link: Link, keys: Keys) -> None:
             link.call("UNLINK", *own)
 
 
-def abandon(link: Link, keys: Keys) -> None:
-    """What is left of a wiped partition that the new count does not have."""
-    link.call("DEL", keys.config, keys.state, keys.lease, keys.workers)
+def abandon(link: Link, keys: Keys, stamp: int) -> None:
+    """A wiped partition that the new count does not have."""
+    # The stamp alone keeps a worker that was cut off from storing the old count again.
+    link.call("HSET", keys.config, "stamp", stamp)
+    link.call("HDEL", keys.config, "json", "revision", "partitions")
+    link.call("DEL", keys.state, keys.lease, keys.workers)
 
 
 def write_records(lease: Lease, books: Books, arms: Mapping[int, pl.DataFrame]) -> None:

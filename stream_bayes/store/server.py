@@ -1,5 +1,6 @@
 """One server, a primary that Sentinel names, or a Cluster: reached in the same way."""
 
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -49,7 +50,10 @@ class Server:
             return self._given
         self._given.close()
         with _as_connection_errors():
-            return cluster_for(self._url)
+            cluster = cluster_for(self._url)
+        # Unlike a plain client, it does not close its connections when it is dropped.
+        weakref.finalize(self, cluster.close)
+        return cluster
 
     @property
     def clustered(self) -> bool:

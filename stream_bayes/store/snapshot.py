@@ -63,6 +63,8 @@ class Snapshot:
         self._partition, self._link, self._keys = partition, link, partition.keys
         self._catch_up, self._first = catch_up, read_state(link, partition.keys)
         self._tail, self._position = Tail(), self._first.trimmed
+        self.strays: set[str] = set()
+        """The fingerprints of its rejected batches that belong elsewhere."""
         self.books: Books
         """Set as the parts end."""
 
@@ -148,7 +150,7 @@ class Snapshot:
         """Each with how far its stream goes, so that a restore can tell what went with it."""
         cursors = {k: v for k, v in progress.cursors.items() if k != self._keys.imports}
         for name, cursor in cursors.items():
-            if stream := streams.look(self._partition.server, name):
+            if stream := streams.glance(self._partition.server, name):
                 cursors[name] = msgspec.structs.replace(
                     cursor, added=max(cursor.added, stream.added)
                 )
@@ -159,6 +161,8 @@ class Snapshot:
         while batch := rejected.oldest(self._link, self._keys, through, after):
             taken = progress.rejected_taken if after == "-" else 0
             after, count = f"({batch.id}", count + batch.count - taken
+            if batch.origin.home not in (None, self._keys.number):
+                self.strays.add(batch.fingerprint)
             if taken:
                 batch = rejected.RejectedBatch.of(batch.origin, batch.messages[taken:])
             yield Part("rejected", msgspec.msgpack.encode(batch.encode()))

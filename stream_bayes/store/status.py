@@ -17,7 +17,7 @@ from stream_bayes.store.lease import read_state
 from stream_bayes.store.link import Link, pairs
 from stream_bayes.store.progress import State
 
-_MOST_NAMED, _SLOW_SECONDS = 10, 60
+_MOST_NAMED, _SLOW_SECONDS, _SPARE = 10, 60, 8
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,10 @@ def read_status(layout: Layout, config: Config) -> Status:
         partitions=own,
         warnings=warnings,
     )
-    warnings += [*_about_work(status, found), *_about_input(status, _ignored(layout, found))]
+    warnings += [
+        *_about_work(status, found),
+        *_about_input(status, _ignored(layout, config, found)),
+    ]
     return status
 
 
@@ -137,13 +140,14 @@ def _read(partition: Partition, config: Config) -> _Reading:
         return _Reading(own, state, beat, workers, names, misfits, Memory.of(link))
 
 
-def _ignored(layout: Layout, found: list[_Reading]) -> dict[str, int]:
+def _ignored(layout: Layout, config: Config, found: list[_Reading]) -> dict[str, int]:
     """The unread entries where a producer with the wrong count of partitions would put them."""
     read = {name for each in found for name in each.streams}
     cursors = {k: v for each in found for k, v in each.state.progress.cursors.items()}
-    likely = [Keys(layout.namespace, n, clustered=True) for n in (0, len(found))]
-    others = sorted({keys.events for keys in (Keys(layout.namespace), *likely)} - read)
-    waiting = ((n, streams.backlog(cursors, {n: streams.look(layout.server, n)})) for n in others)
+    tagged = (Keys(layout.namespace, n, clustered=True) for n in range(len(found) + _SPARE))
+    untagged = streams.sources_by_stream(config, Keys(layout.namespace))
+    others = sorted({*untagged, *(keys.events for keys in tagged)} - read)
+    waiting = ((n, streams.backlog(cursors, {n: streams.glance(layout.server, n)})) for n in others)
     return {stream: count for stream, count in waiting if count}
 
 
@@ -189,8 +193,8 @@ def _about_input(status: Status, ignored: dict[str, int]) -> Iterator[str]:
         )
     for stream, count in ignored.items():
         yield (
-            f"No worker reads {stream}, where {count:,} entries wait. Their producer must send to"
-            f" {status.streams[0]}{' and its twins' * (len(status.partitions) > 1)}."
+            f"No worker reads {stream}, where {count:,} entries wait. Their producer must use"
+            f" this namespace's streams, such as {status.streams[0]}."
         )
     if unused := status.unused_events[:_MOST_NAMED]:
         names = ", ".join(json.dumps(name, ensure_ascii=False) for name in unused)

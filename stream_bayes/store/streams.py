@@ -100,9 +100,18 @@ def backlog(cursors: dict[str, Cursor], streams: dict[str, Survey | None]) -> in
 
 
 def look(server: Server, stream: str) -> Survey | None:
-    """At a stream that may be in any slot. One that we may not read seems absent."""
-    with server.link(stream) as link, suppress(NoPermissionError):
-        return survey(link, [stream])[stream]
+    """At a stream that may be in any slot."""
+    with server.link(stream) as link:
+        try:
+            return survey(link, [stream])[stream] if link.call("EXISTS", stream) else None
+        except NoPermissionError:
+            raise ConfigError(f'this Redis user may not read the stream "{stream}".') from None
+
+
+def glance(server: Server, stream: str) -> Survey | None:
+    """The same, but one that we may not read seems absent."""
+    with suppress(ConfigError):
+        return look(server, stream)
     return None
 
 
