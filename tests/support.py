@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import time
 import tomllib
 from contextlib import contextmanager
@@ -173,11 +172,6 @@ def served(redis, **access):
         httpx.Client(base_url=address, trust_env=False, timeout=30) as http,
     ):
         yield http
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def arm(variant, clicks, shown, campaign="c", **others):

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from redis import Redis
-from support import HOSTILE, HOUR, Clock, add, arm, count, event, free_port, running, served
+from support import HOSTILE, HOUR, Clock, add, arm, count, event, running, served
 
-from stream_bayes.store.local import durable_server
+from stream_bayes.store.local import durable_server, free_port
 
 expect.set_options(timeout=20_000)
 EXPERIMENT = arm("A", 2000, 100_000) + arm("B", 2500, 100_000)

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
-from support import event, free_port, served, wait_for
+from support import event, served, wait_for
 
 from stream_bayes.cli import serving
+from stream_bayes.store.local import free_port
 
 READ, WRITE = "r" * 16, "w" * 16
 CLICK = event("c", "click")

@@ -1,7 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from io import TextIOWrapper
 
 import typer
@@ -20,39 +20,58 @@ from stream_bayes.cli import (
     retracting,
     sending,
     serving,
+    status,
     working,
 )
+from stream_bayes.cli.groups import flattened
 from stream_bayes.cli.output import complain
 from stream_bayes.errors import StreamBayesError
 
-app = typer.Typer(
-    name="stream-bayes",
-    help="Exact Bayesian posteriors from Redis streams, with every event counted once.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+
+def _commands(about: str, commands: dict[str, Callable[..., None]]) -> typer.Typer:
+    group = typer.Typer(
+        help=about,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for name, command in commands.items():
+        group.command(name)(flattened(command))
+    return group
+
+
+app = _commands(
+    "Exact Bayesian posteriors from Redis streams, with every event counted once.",
+    {
+        "demo": demo.demo,
+        "worker": working.worker,
+        "serve": serving.serve,
+        "up": serving.up,
+        "send": sending.send,
+        "show": reading.show,
+        "top": deciding.top,
+        "compare": deciding.compare,
+        "plot": plotting.plot,
+        "status": status.status,
+        "alerts": alerts.alerts,
+        "forward": working.forward,
+        "import": files.import_files,
+        "analyze": files.analyze,
+        "retract": retracting.retract,
+        "archive": archiving.archive,
+        "backup": backups.backup,
+        "restore": backups.restore,
+    },
 )
-app.command()(demo.demo)
-app.command()(working.worker)
-app.command()(serving.serve)
-app.command()(serving.up)
-app.command()(sending.send)
-app.command()(reading.show)
-app.command()(deciding.top)
-app.command()(deciding.compare)
-app.command()(plotting.plot)
-app.command()(reading.status)
-app.command()(alerts.alerts)
-app.command()(working.forward)
-app.command("import")(files.import_files)
-app.command()(files.analyze)
-app.command()(retracting.retract)
-app.command()(archiving.archive)
-app.command()(backups.backup)
-app.command()(backups.restore)
-app.add_typer(rejected.app, name="rejected")
-app.add_typer(checking.app, name="config")
+app.add_typer(
+    _commands(
+        "Messages that could not be counted.",
+        {"list": rejected.list_rejected, "replay": rejected.replay, "drop": rejected.drop},
+    ),
+    name="rejected",
+)
+app.add_typer(_commands("The configuration.", {"check": checking.check}), name="config")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -4,19 +4,20 @@ from typing import Annotated
 
 import typer
 
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Namespace, Url, connected, load
+from stream_bayes.cli.options import (
+    Json,
+    Target,
+)
 from stream_bayes.cli.output import complain, moment, print_json, printable
 
 
 def alerts(
+    target: Target,
     limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Print the latest alerts."""
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         found = client.alerts(limit)
     if json:
         return print_json([alert.as_dict() for alert in found])

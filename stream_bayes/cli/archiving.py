@@ -7,14 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_bayes.cli.options import (
-    DEFAULT_URL,
-    ConfigFile,
     Json,
-    Namespace,
-    Url,
+    Target,
     carry_out,
-    connected,
-    load,
 )
 from stream_bayes.cli.output import complain, counted, print_json, printable
 from stream_bayes.errors import InputError, StreamBayesError
@@ -25,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def archive(
+    target: Target,
     file: Annotated[Path, typer.Argument(help="The file to write. It must not exist.")],
     campaigns: Annotated[
         list[str] | None, typer.Option("--campaign", metavar="NAME", help="Once or more.")
@@ -33,9 +29,6 @@ def archive(
         str | None, typer.Option(metavar="DURATION", help="Those with no event for so long.")
     ] = None,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Move finished campaigns to a file, and free their memory."""
     from stream_bayes.backups.archiving import MOST_CAMPAIGNS, export
@@ -47,7 +40,7 @@ def archive(
         idle_since = None if idle is None else time.time() - parse_duration(idle)
     except ValueError as error:
         raise InputError(f'--idle is "{idle}"; {error}.') from None
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         if client.status().backlog:
             carry_out(client)
         names = [name.strip() for name in campaigns or ()]

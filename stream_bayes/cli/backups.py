@@ -6,17 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_bayes.cli.options import (
-    DEFAULT_URL,
     UNCOUNTED,
-    ConfigFile,
     Json,
-    Namespace,
-    Url,
+    Target,
     Yes,
     carry_out,
     confirm,
-    connected,
-    load,
 )
 from stream_bayes.cli.output import complain, counted, moment, print_json, printable
 from stream_bayes.errors import InputError
@@ -28,16 +23,14 @@ if TYPE_CHECKING:
 
 
 def backup(
+    target: Target,
     file: Annotated[Path, typer.Argument(help="The file to write. It must not exist.")],
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Write all the evidence, the ledger and the configuration to a file, while workers run."""
     from stream_bayes.backups.backing_up import back_up
 
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         written = back_up(client, file, lambda: carry_out(client))
     cursors = [cursor for each in written.partitions for cursor in each.progress.cursors.values()]
     received = sum(each.progress.ledger.received for each in written.partitions)
@@ -53,6 +46,7 @@ def backup(
 
 
 def restore(
+    target: Target,
     file: Annotated[Path, typer.Argument(help="A file that `backup` or `archive` wrote.")],
     merge: Annotated[
         bool, typer.Option("--merge", help="Add an archive to what is there.")
@@ -65,33 +59,30 @@ def restore(
     ] = None,
     yes: Yes = False,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Load a backup into an empty namespace, or bring archived campaigns back."""
     from stream_bayes.backups.export_file import Archive, read_manifest
     from stream_bayes.config import Config
 
-    manifest, given = read_manifest(file), load(config)
+    manifest, given = read_manifest(file), target.config
     if isinstance(manifest, Archive):
         if not merge or replace or partitions is not None:
             raise InputError("an archive is added to what is there, so say --merge, and only that.")
-        with connected(redis, given, namespace) as client:
+        with target.connected() as client:
             return _merge(client, file, manifest, as_json=json)
     if merge:
         raise InputError("a backup is never added to other evidence, so leave out --merge.")
     stated = given.partitions if given and "partitions" in given.model_fields_set else None
     if stated and partitions not in (None, stated):
-        raise InputError(f"--partitions is {partitions}, but {config} says {stated}.")
+        raise InputError(f"--partitions is {partitions}, but {target.config_file} says {stated}.")
     settings = given.model_dump(mode="json", exclude_none=True) if given else manifest.config
     settings["partitions"] = (
         (stated or len(manifest.partitions)) if partitions is None else partitions
     )
-    if namespace is not None and not given:
-        settings["namespace"] = namespace
+    if target.namespace is not None and not given:
+        settings["namespace"] = target.namespace
     wanted = Config.of(settings, origin="the configuration to restore")
-    with connected(redis, wanted, namespace) as client:
+    with target.connected(wanted) as client:
         if replace:
             held = f'all that "{wanted.namespace}" holds'
             confirm(f"Replace {held} with the backup of {moment(manifest.at)}?", given=yes)

@@ -5,26 +5,22 @@ from typing import Annotated
 
 import typer
 
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Url, load
+from stream_bayes.cli.options import Json, Target
 from stream_bayes.cli.output import printable
 
-app = typer.Typer(help="The configuration.", no_args_is_help=True)
 
-
-@app.command()
 def check(
+    target: Target,
     file: Annotated[Path | None, typer.Argument(help="The same as --config.")] = None,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
 ) -> None:
     """Check a configuration and say how it is understood. No server is needed."""
     from stream_bayes.config import Config
     from stream_bayes.store.keys import Keys
     from stream_bayes.store.streams import sources_by_stream
 
-    path = file or config
-    settings = load(path) or Config()
+    path = file or target.config_file
+    settings = Config.load(path) if path else Config()
     if json:
         return print(settings.as_json())
     lines = [f"{path} is valid." if path else "No file was given. These are the defaults."]

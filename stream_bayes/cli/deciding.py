@@ -5,15 +5,10 @@ from typing import Annotated, Literal
 import typer
 
 from stream_bayes.cli.options import (
-    DEFAULT_URL,
-    ConfigFile,
     Control,
     Csv,
     Json,
-    Namespace,
-    Url,
-    connected,
-    load,
+    Target,
 )
 from stream_bayes.cli.output import complain, print_json
 from stream_bayes.cli.posteriors import print_comparison, print_csv, print_posteriors
@@ -22,17 +17,15 @@ from stream_bayes.errors import StreamBayesError
 
 
 def compare(
+    target: Target,
     campaigns: Annotated[list[str], typer.Argument(help="One, for its variants; or several.")],
     metric: Annotated[str | None, typer.Option(help="Only this metric.")] = None,
     control: Control = None,
     json: Json = False,
     csv: Csv = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Say which variant or campaign is best, by how much, and whether it is safe to act on."""
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         metrics = chosen_metrics(client, metric)
         complete = [
             name for name in metrics if all(client.posterior(each, name) for each in campaigns)
@@ -59,6 +52,7 @@ def compare(
 
 
 def top(
+    target: Target,
     metric: Annotated[str | None, typer.Option(help="The metric.  [default: the first]")] = None,
     by: Annotated[
         Literal["lower", "mean", "volume"],
@@ -69,12 +63,9 @@ def top(
     reverse: Annotated[bool, typer.Option("--reverse", help="From the other end.")] = False,
     json: Json = False,
     csv: Csv = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Rank campaigns. By default those that are still mostly prior come last."""
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         metrics = chosen_metrics(client, metric)
         name = next(iter(metrics))
         found = client.top(name, by, limit=limit, offset=offset, reverse=reverse)

@@ -4,18 +4,17 @@ from typing import Annotated
 
 import typer
 
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Json, Port, Url
+from stream_bayes.cli.options import Json, Port, Target
 
 
 def demo(
+    target: Target,
     seconds: Annotated[
         float | None,
         typer.Option(min=0, metavar="N", help="End after this long.  [default: at Ctrl-C]"),
     ] = None,
     port: Port = 0,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
 ) -> None:
     """Watch simulated campaigns converge on their true rates, here and in the dashboard.
 

@@ -11,20 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_bayes.cli import mapping
+from stream_bayes.cli.mapping import Files, Mapping
 from stream_bayes.cli.options import (
-    DEFAULT_URL,
     TABLE_LIMIT,
     UNCOUNTED,
-    ConfigFile,
     Control,
     Csv,
     Json,
     Limit,
-    Namespace,
-    Url,
-    connected,
-    load,
+    Target,
 )
 from stream_bayes.cli.output import complain, counted, moment, print_json, printable
 from stream_bayes.cli.posteriors import first_campaigns, print_posteriors
@@ -44,18 +39,9 @@ _Day = Annotated[
 
 
 def import_files(
-    paths: mapping.Files,
-    source: mapping.SourceName = None,
-    maps: mapping.Maps = None,
-    sets: mapping.Sets = None,
-    renames: mapping.Renames = None,
-    counts: mapping.Counts = None,
-    values: mapping.Values = None,
-    decimal: mapping.Decimal = None,
-    dates: mapping.Dates = None,
-    encoding: mapping.Encoding = None,
-    sheet: mapping.Sheet = None,
-    keep_totals: mapping.KeepTotals = False,
+    paths: Files,
+    mapping: Mapping,
+    target: Target,
     add: Annotated[
         bool, typer.Option("--add", help="Count it beside earlier imports that it overlaps.")
     ] = False,
@@ -65,13 +51,9 @@ def import_files(
     first_day: _Day = None,
     last_day: _Day = None,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Send files to Redis for a worker to count. A file counts once, however often it is sent."""
     from stream_bayes.events.decode import Decoder
-    from stream_bayes.files.blocks import Options
     from stream_bayes.files.importing import Importer
     from stream_bayes.files.overlaps import Terms
     from stream_bayes.store.imports import Imports
@@ -82,17 +64,14 @@ def import_files(
         raise InputError("--last-day comes before --first-day.")
     days = (day and day.date() for day in (first_day, last_day))
     terms = Terms("add" if add else "replace" if replace else None, *days)
-    given, outcomes = load(config), []
-    with connected(redis, given, namespace) as client, _opened(paths, encoding) as files:
+    given, outcomes = target.config, []
+    with target.connected() as client, _opened(paths, mapping.encoding) as files:
         settings = given or client.config()
-        named = mapping.named_source(settings, source)
-        mapped = mapping.with_flags(
-            named, map=maps, set=sets, rename=renames, count=counts, value=values
-        )
+        named, mapped = mapping.sources(settings)
         importer = Importer(
             list(map(Imports, client.layout.fixed_partitions())),
             Decoder(mapped, settings.needs, time.time_ns() // 1000, reject_silent=False),
-            Options(decimal, dates, sheet, keep_totals),
+            mapping.options,
             named.paths,
             terms,
         )
@@ -112,39 +91,24 @@ def import_files(
 
 
 def analyze(
-    paths: mapping.Files,
-    source: mapping.SourceName = None,
-    maps: mapping.Maps = None,
-    sets: mapping.Sets = None,
-    renames: mapping.Renames = None,
-    counts: mapping.Counts = None,
-    values: mapping.Values = None,
-    decimal: mapping.Decimal = None,
-    dates: mapping.Dates = None,
-    encoding: mapping.Encoding = None,
-    sheet: mapping.Sheet = None,
-    keep_totals: mapping.KeepTotals = False,
+    paths: Files,
+    mapping: Mapping,
+    target: Target,
     control: Control = None,
     limit: Limit = None,
     json: Json = False,
     csv: Csv = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
 ) -> None:
     """Print the posteriors for the events in files. No server is needed."""
     from stream_bayes.config import Config
     from stream_bayes.files.analysis import Analysis
-    from stream_bayes.files.blocks import Options
     from stream_bayes.files.reading import Reading
 
-    settings = load(config) or Config()
-    named = mapping.named_source(settings, source)
-    mapped = mapping.with_flags(
-        named, map=maps, set=sets, rename=renames, count=counts, value=values
-    )
-    analysis, options = Analysis(settings, mapped), Options(decimal, dates, sheet, keep_totals)
+    settings = target.config or Config()
+    named, mapped = mapping.sources(settings)
+    analysis, options = Analysis(settings, mapped), mapping.options
     bad = 0
-    with _opened(paths, encoding) as files:
+    with _opened(paths, mapping.encoding) as files:
         for file in _distinct(files):
             reading, duplicates = Reading(file, analysis.decoder, options, named.paths), 0
             with _progress(file) as notify:

@@ -1,6 +1,7 @@
 """History, as `show` and `plot` ask for it and `show` prints it."""
 
 from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,14 +11,34 @@ from stream_bayes.cli.output import figure, print_json, print_table, printable, 
 from stream_bayes.cli.posteriors import mean_and_interval, print_csv
 
 if TYPE_CHECKING:
+    from stream_bayes.client import Client
     from stream_bayes.metrics.history import Period
 
-History = Annotated[bool, typer.Option("--history", help="Each period, and up to its end.")]
-Every = Annotated[
-    str | None, typer.Option(metavar="DURATION", help="The length of the history's periods.")
-]
-Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help="Where history starts.")]
-End = Annotated[str | None, typer.Option("--to", metavar="TIME", help="Where history ends.")]
+
+@dataclass(frozen=True)
+class Span:
+    history: Annotated[bool, typer.Option("--history", help="Each period, and up to its end.")] = (
+        False
+    )
+    every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="The length of the history's periods.")
+    ] = None
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Where history starts.")
+    ] = None
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Where history ends.")] = (
+        None
+    )
+
+    def __bool__(self) -> bool:
+        return any(astuple(self))
+
+    def of(
+        self, client: "Client", campaign: str, metric: str, variant: str | None
+    ) -> "list[Period]":
+        return client.history(
+            campaign, metric, variant, every=self.every, start=self.start, end=self.end
+        )
 
 
 def print_histories(histories: "Sequence[list[Period]]", *, as_json: bool, as_csv: bool) -> None:

@@ -1,6 +1,7 @@
 """The options that say how a file is read."""
 
 import codecs
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from stream_bayes.errors import ConfigError
 if TYPE_CHECKING:
     from stream_bayes.config import Config
     from stream_bayes.events.source import Source
+    from stream_bayes.files.blocks import Options
 
 
 def _pairs(flag: str, metavar: str, meaning: str) -> Any:
@@ -32,35 +34,64 @@ Files = Annotated[
         help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not; - is standard input.",
     ),
 ]
-SourceName = Annotated[
-    str | None, typer.Option("--source", metavar="NAME", help="A source of the configuration.")
-]
-Maps = Annotated[list[str] | None, _pairs("--map", "FIELD=COLUMN", "That column is the field.")]
-Sets = Annotated[list[str] | None, _pairs("--set", "FIELD=TEXT", "Every row has this value.")]
-Renames = Annotated[list[str] | None, _pairs("--rename", "OLD=NEW", "Change an event's name.")]
-Counts = Annotated[
-    list[str] | None,
-    _pairs("--count", "EVENT[=COLUMN]", "Each row yields this event, as often as the column says."),
-]
-Values = Annotated[
-    list[str] | None,
-    _pairs("--value", "EVENT=COLUMN", "Each row yields this event, with the column as its value."),
-]
-Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")]
-Dates = Annotated[
-    Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="The order of day, month and year.")
-]
-Encoding = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", callback=_known_encoding, help="If not UTF-8 or UTF-16."),
-]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-KeepTotals = Annotated[
-    bool, typer.Option("--keep-totals", help="Count rows that look like totals.")
-]
+_Pairs = list[str] | None
 
 
-def named_source(config: "Config", name: str | None) -> "Source":
+@dataclass(frozen=True)
+class Mapping:
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A source of the configuration.")
+    ] = None
+    maps: Annotated[_Pairs, _pairs("--map", "FIELD=COLUMN", "That column is the field.")] = None
+    sets: Annotated[_Pairs, _pairs("--set", "FIELD=TEXT", "Every row has this value.")] = None
+    renames: Annotated[_Pairs, _pairs("--rename", "OLD=NEW", "Change an event's name.")] = None
+    counts: Annotated[
+        _Pairs,
+        _pairs(
+            "--count", "EVENT[=COLUMN]", "Each row yields this event, as often as the column says."
+        ),
+    ] = None
+    values: Annotated[
+        _Pairs,
+        _pairs(
+            "--value", "EVENT=COLUMN", "Each row yields this event, with the column as its value."
+        ),
+    ] = None
+    decimal: Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")] = None
+    dates: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="The order of day, month and year.")
+    ] = None
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", callback=_known_encoding, help="If not UTF-8 or UTF-16."),
+    ] = None
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = (
+        None
+    )
+    keep_totals: Annotated[
+        bool, typer.Option("--keep-totals", help="Count rows that look like totals.")
+    ] = False
+
+    @property
+    def options(self) -> "Options":
+        from stream_bayes.files.blocks import Options
+
+        return Options(self.decimal, self.dates, self.sheet, self.keep_totals)
+
+    def sources(self, config: "Config") -> "tuple[Source, Source]":
+        """The one that is named, and the same with the flags."""
+        named = _named_source(config, self.source)
+        return named, _with_flags(
+            named,
+            map=self.maps,
+            set=self.sets,
+            rename=self.renames,
+            count=self.counts,
+            value=self.values,
+        )
+
+
+def _named_source(config: "Config", name: str | None) -> "Source":
     from stream_bayes.events.source import Source
     from stream_bayes.settings import suggest
 
@@ -70,7 +101,7 @@ def named_source(config: "Config", name: str | None) -> "Source":
     return Source() if name is None else config.sources[name]
 
 
-def with_flags(source: "Source", **flags: list[str] | None) -> "Source":
+def _with_flags(source: "Source", **flags: list[str] | None) -> "Source":
     """Each flag has the name of the key of a source that it adds to."""
     from stream_bayes.config import Config
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,24 +20,52 @@ DEFAULT_PORT = 8420
 UNCOUNTED = 3
 """The exit status when some rows were bad or some entries lost, and all others were counted."""
 
-Url = Annotated[
-    str, typer.Option("--redis", envvar="STREAM_BAYES_REDIS", metavar="URL", help="The server.")
-]
-ConfigFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--config", envvar="STREAM_BAYES_CONFIG", metavar="FILE", help="A TOML configuration."
-    ),
-]
-Namespace = Annotated[
-    str | None,
-    typer.Option(
-        "--namespace",
-        envvar="STREAM_BAYES_NAMESPACE",
-        metavar="NAME",
-        help="The prefix of the keys, if no configuration gives it.  [default: sb]",
-    ),
-]
+
+@dataclass(frozen=True)
+class Target:
+    """The server and the namespace."""
+
+    url: Annotated[
+        str, typer.Option("--redis", envvar="STREAM_BAYES_REDIS", metavar="URL", help="The server.")
+    ] = DEFAULT_URL
+    config_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--config", envvar="STREAM_BAYES_CONFIG", metavar="FILE", help="A TOML configuration."
+        ),
+    ] = None
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            envvar="STREAM_BAYES_NAMESPACE",
+            metavar="NAME",
+            help="The prefix of the keys, if no configuration gives it.  [default: sb]",
+        ),
+    ] = None
+
+    @cached_property
+    def config(self) -> "Config | None":
+        from stream_bayes.config import Config
+
+        return Config.load(self.config_file) if self.config_file else None
+
+    @contextmanager
+    def connected(self, config: "Config | None" = None) -> Iterator["Client"]:
+        """A client whose failures become one clear line."""
+        from redis import RedisError
+
+        from stream_bayes.client import Client
+
+        client = Client(self.url, config or self.config, namespace=self.namespace)
+        try:
+            yield client
+        except RedisError as error:
+            raise StreamBayesError(client.server.explain(error)) from None
+        finally:
+            client.server.close()
+
+
 Port = Annotated[
     int, typer.Option(min=0, max=65_535, metavar="N", help="The dashboard's. 0 is any free one.")
 ]
@@ -54,12 +84,6 @@ Limit = Annotated[
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 
-def load(path: Path | None) -> "Config | None":
-    from stream_bayes.config import Config
-
-    return Config.load(path) if path else None
-
-
 def confirm(question: str, *, given: bool) -> None:
     try:
         agreed = given or typer.confirm(question, err=True)
@@ -74,19 +98,3 @@ def carry_out(client: "Client") -> None:
     from stream_bayes.engine.worker import Worker
 
     Worker(client.server, namespace=client.layout.namespace).drain()
-
-
-@contextmanager
-def connected(url: str, config: "Config | None", namespace: str | None) -> Iterator["Client"]:
-    """A client whose failures become one clear line."""
-    from redis import RedisError
-
-    from stream_bayes.client import Client
-
-    client = Client(url, config, namespace=namespace)
-    try:
-        yield client
-    except RedisError as error:
-        raise StreamBayesError(client.server.explain(error)) from None
-    finally:
-        client.server.close()

@@ -9,7 +9,9 @@ import typer
 
 from stream_bayes.cli import history as past
 from stream_bayes.cli import questions
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Namespace, Url, connected, load
+from stream_bayes.cli.options import (
+    Target,
+)
 from stream_bayes.cli.output import printable
 from stream_bayes.cli.reading import chosen_metrics, no_posterior
 from stream_bayes.errors import InputError, StreamBayesError
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 
 def plot(
+    history: past.Span,
+    target: Target,
     campaign: Annotated[str, typer.Argument(help="The campaign.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="A .png or .svg file.")
@@ -35,21 +39,13 @@ def plot(
     ] = False,
     level: questions.Level = None,
     hdi: questions.Hdi = False,
-    history: past.History = False,
-    every: past.Every = None,
-    start: past.Start = None,
-    end: past.End = None,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Draw prior, likelihood and posterior; or overlay variants, priors or the grid; or history."""
     if output.suffix.lower() not in (".png", ".svg"):
         raise InputError(f'--output is "{output}"; it must end in .png or .svg.')
-    history = history or any((every, start, end))
     if history and (priors or grid or hdi or level):
         raise InputError("--history takes no --prior, --grid, --hdi or --level.")
-    with connected(redis, load(config), namespace) as client, _explained(output):
+    with target.connected() as client, _explained(output):
         from stream_bayes.pictures.beliefs import Curve, draw
         from stream_bayes.pictures.history import draw_history
 
@@ -67,9 +63,7 @@ def plot(
         quantity = printable(metrics[one.metric].quantity)
         if history:
             histories = {
-                printable(arm.variant or ""): client.history(
-                    campaign, one.metric, arm.variant, every=every, start=start, end=end
-                )
+                printable(arm.variant or ""): history.of(client, campaign, one.metric, arm.variant)
                 for arm in arms or [one]
             }
             changes = [change.at for change in client.changes(campaign, one.metric)]

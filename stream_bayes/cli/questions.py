@@ -1,6 +1,6 @@
 """The questions that `show` and `plot` can put to a posterior."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -33,22 +33,33 @@ def interval_of(
 
 @dataclass(frozen=True)
 class Questions:
-    level: float | None = None
-    hdi: bool = False
-    details: bool = False
-    above: float | None = None
-    density: float | None = None
-    predict: float | None = None
-    samples: int | None = None
-    seed: int | None = None
-    priors: list[str] = field(default_factory=list)
+    level: Level = None
+    hdi: Hdi = False
+    details: Annotated[
+        bool, typer.Option("--details", help="Also the MAP, median, sd and log evidence.")
+    ] = False
+    above: Annotated[
+        float | None, typer.Option(metavar="X", help="The probability of a value above X.")
+    ] = None
+    density: Annotated[float | None, typer.Option(metavar="X", help="The density at X.")] = None
+    predict: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", help="What N more trials, units of exposure or values will give."
+        ),
+    ] = None
+    samples: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, metavar="N", help="N random draws.")
+    ] = None
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes the draws repeatable.")] = None
+    priors: Priors = None
 
     def rows(self, posterior: "Posterior") -> list[dict[str, Any]]:
         """Its hash with the answers, and then the same under each other prior."""
         own = posterior.as_dict()
         try:
             rows = [own | self._answers(posterior, posterior)]
-            for text in self.priors:
+            for text in self.priors or ():
                 rows.append(self._under(posterior.with_prior(text), posterior))
         except (ValueError, ConfigError) as error:
             problem = f"metric {posterior.metric}: {str(error).rstrip('.')}"

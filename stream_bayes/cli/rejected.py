@@ -6,16 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_bayes.cli.options import (
-    DEFAULT_URL,
-    ConfigFile,
     Json,
-    Namespace,
-    Url,
+    Target,
     Yes,
     carry_out,
     confirm,
-    connected,
-    load,
 )
 from stream_bayes.cli.output import complain, moment, print_json, printable
 from stream_bayes.errors import StreamBayesError
@@ -23,20 +18,16 @@ from stream_bayes.errors import StreamBayesError
 if TYPE_CHECKING:
     from stream_bayes.client import Client
 
-app = typer.Typer(help="Messages that could not be counted.", no_args_is_help=True)
 _SHOWN_CHARACTERS = 400
 
 
-@app.command("list")
 def list_rejected(
+    target: Target,
     limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Print rejected messages, each with its reason. The user in each is masked."""
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         messages, waiting = client.rejected(limit), client.status().rejected_waiting
     if json:
         print_json([asdict(message) | {"arrived_at": message.arrived_at} for message in messages])
@@ -52,20 +43,17 @@ def list_rejected(
         complain("No rejected message is waiting.")
 
 
-@app.command()
 def replay(
+    target: Target,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Run rejected messages through the workers' configuration, with their original times."""
-    settings = load(config)
-    with connected(redis, settings, namespace) as client:
+    settings = target.config
+    with target.connected() as client:
         if settings and settings.as_json() != client.config().as_json():
             raise StreamBayesError(
-                f"the workers follow another configuration than {config}. To put it in force,"
-                f" run `stream-bayes worker --drain --config {config}` first."
+                f"the workers follow another configuration than {target.config_file}. To put it in"
+                f" force, run `stream-bayes worker --drain --config {target.config_file}` first."
             )
         taken, left = _carry_out(client, replay=True)
     if json:
@@ -74,16 +62,13 @@ def replay(
     return None
 
 
-@app.command()
 def drop(
+    target: Target,
     yes: Yes = False,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Delete the rejected messages. The ledger still counts them as rejected."""
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         if waiting := client.status().rejected_waiting:
             confirm(f"Delete {waiting:,} rejected messages for good?", given=yes)
         taken, _ = _carry_out(client, replay=False)

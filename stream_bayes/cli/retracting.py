@@ -5,16 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_bayes.cli.options import (
-    DEFAULT_URL,
-    ConfigFile,
     Json,
-    Namespace,
-    Url,
+    Target,
     Yes,
     carry_out,
     confirm,
-    connected,
-    load,
 )
 from stream_bayes.cli.output import (
     complain,
@@ -36,6 +31,7 @@ if TYPE_CHECKING:
 
 
 def retract(
+    target: Target,
     campaigns: Annotated[
         list[str] | None, typer.Option("--campaign", metavar="NAME", help="Once or more.")
     ] = None,
@@ -51,9 +47,6 @@ def retract(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the effect.")] = False,
     yes: Yes = False,
     json: Json = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Take out the evidence of a range of time. It shows the effect first, and can be undone."""
     if [bool(campaigns), everyone, undo is not None, listing].count(True) != 1:
@@ -62,7 +55,7 @@ def retract(
         raise InputError("--undo and --list take no --from, --to or --dry-run.")
     if (campaigns or everyone) and start is None and end is None:
         raise InputError("give the range, with --from, --to or both.")
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         if listing:
             return _print_records(client.retractions(), as_json=json)
         if undo is not None:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stream_bayes.cli.options import DEFAULT_URL, ConfigFile, Namespace, Url, connected, load
+from stream_bayes.cli.options import (
+    Target,
+)
 from stream_bayes.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def send(
+    target: Target,
     campaign: Annotated[str, typer.Argument(help="The campaign.")],
     event: Annotated[str, typer.Argument(help="What happened, such as impression or click.")],
     variant: Annotated[str | None, typer.Option(help="The arm of an experiment.")] = None,
@@ -29,9 +32,6 @@ def send(
     batch: Annotated[
         str | None, typer.Option(metavar="TOKEN", help="Makes a retry count once.")
     ] = None,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Add one event to the stream, unless the worker would reject it."""
     fields: dict[str, Any] = {"campaign": campaign, "event": event, "variant": variant}
@@ -43,7 +43,7 @@ def send(
         "user": user,
         "ts": ts,
     }
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         _check(client, fields)
         client.send(**fields, batch=batch)
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
@@ -13,13 +14,9 @@ import typer
 from stream_bayes.cli.options import (
     DEFAULT_PORT,
     DEFAULT_URL,
-    ConfigFile,
     JsonLogs,
-    Namespace,
     Port,
-    Url,
-    connected,
-    load,
+    Target,
 )
 from stream_bayes.cli.output import complain
 from stream_bayes.cli.service import as_service, warn_if_forgetful
@@ -30,79 +27,73 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("stream_bayes")
 
-Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")]
-ReadToken = Annotated[
-    str | None, typer.Option(envvar="STREAM_BAYES_READ_TOKEN", metavar="TOKEN", help="For reading.")
-]
-WriteToken = Annotated[
-    str | None,
-    typer.Option(envvar="STREAM_BAYES_WRITE_TOKEN", metavar="TOKEN", help="For posting events."),
-]
-Origins = Annotated[
-    list[str] | None,
-    typer.Option("--allow-origin", metavar="URL", help="Another site whose pages may use the API."),
-]
+
+@dataclass(frozen=True)
+class Site:
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")
+    ] = "127.0.0.1"
+    port: Port = DEFAULT_PORT
+    read_token: Annotated[
+        str | None,
+        typer.Option(envvar="STREAM_BAYES_READ_TOKEN", metavar="TOKEN", help="For reading."),
+    ] = None
+    write_token: Annotated[
+        str | None,
+        typer.Option(
+            envvar="STREAM_BAYES_WRITE_TOKEN", metavar="TOKEN", help="For posting events."
+        ),
+    ] = None
+    origins: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-origin", metavar="URL", help="Another site whose pages may use the API."
+        ),
+    ] = None
+
+    @contextmanager
+    def opened(self, client: "Client") -> Iterator[str]:
+        """Serve from a thread, and yield the page's address."""
+        from stream_bayes.web.access import Access
+        from stream_bayes.web.app import listen, serving
+
+        access = Access(self.read_token, self.write_token, tuple(self.origins or ()))
+        with (
+            listen(self.host, self.port, access) as listener,
+            serving(client, listener, access) as address,
+        ):
+            yield address
 
 
-def serve(
-    host: Host = "127.0.0.1",
-    port: Port = DEFAULT_PORT,
-    read_token: ReadToken = None,
-    write_token: WriteToken = None,
-    origins: Origins = None,
-    json_logs: JsonLogs = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
-) -> None:
+def serve(site: Site, target: Target, json_logs: JsonLogs = False) -> None:
     """Serve the dashboard and the HTTP API. A worker must run beside it."""
-    from stream_bayes.web.access import Access
-    from stream_bayes.web.app import listen, serving
-
-    access, signals = (
-        Access(read_token, write_token, tuple(origins or ())),
-        as_service(lambda: None, json_logs),
-    )
-    with (
-        listen(host, port, access) as listener,
-        connected(redis, load(config), namespace) as client,
-        serving(client, listener, access) as address,
-    ):
+    signals = as_service(lambda: None, json_logs)
+    with target.connected() as client, site.opened(client) as address:
         log.info("the dashboard is at %s", address)
         while not signals:
             time.sleep(0.1)
 
 
 def up(
+    site: Site,
+    target: Target,
     data: Annotated[
         Path | None,
         typer.Option(
             envvar="STREAM_BAYES_DATA", metavar="FOLDER", help="For a server that it starts."
         ),
     ] = None,
-    host: Host = "127.0.0.1",
-    port: Port = DEFAULT_PORT,
-    read_token: ReadToken = None,
-    write_token: WriteToken = None,
-    origins: Origins = None,
     json_logs: JsonLogs = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Run a worker and the dashboard, and a durable local Redis if none answers."""
     from stream_bayes.engine.worker import Worker
-    from stream_bayes.web.access import Access
-    from stream_bayes.web.app import listen, serving
 
-    access, settings = Access(read_token, write_token, tuple(origins or ())), load(config)
     with (
-        listen(host, port, access) as listener,
-        connected(redis, settings, namespace) as client,
-        _server(client, redis, data or Path(typer.get_app_dir("stream-bayes")) / "data"),
-        serving(client, listener, access) as address,
+        target.connected() as client,
+        _server(client, target.url, data or Path(typer.get_app_dir("stream-bayes")) / "data"),
+        site.opened(client) as address,
     ):
-        worker = Worker(client.server, settings, namespace=namespace)
+        worker = Worker(client.server, target.config, namespace=target.namespace)
         as_service(worker.stop, json_logs)
         warn_if_forgetful(client)
         log.info("the dashboard is at %s", address)

@@ -5,26 +5,19 @@ from typing import Annotated
 import typer
 
 from stream_bayes.cli.options import (
-    DEFAULT_URL,
-    ConfigFile,
     JsonLogs,
-    Namespace,
-    Url,
-    connected,
-    load,
+    Target,
 )
 from stream_bayes.cli.service import as_service, warn_if_forgetful
 from stream_bayes.errors import StreamBayesError
 
 
 def worker(
+    target: Target,
     drain: Annotated[
         bool, typer.Option("--drain", help="Exit once all that was waiting is published.")
     ] = False,
     json_logs: JsonLogs = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Count events and keep the posterior hashes current.
 
@@ -32,9 +25,9 @@ def worker(
     """
     from stream_bayes.engine.worker import Worker
 
-    settings = load(config)
-    with connected(redis, settings, namespace) as client:
-        running = Worker(client.server, settings, namespace=namespace)
+    settings = target.config
+    with target.connected() as client:
+        running = Worker(client.server, settings, namespace=target.namespace)
         signals = as_service(running.stop, json_logs)
         if not drain:
             warn_if_forgetful(client)
@@ -46,6 +39,7 @@ def worker(
 
 
 def forward(
+    target: Target,
     webhook: Annotated[
         str,
         typer.Option(envvar="STREAM_BAYES_WEBHOOK", metavar="URL", help="Where alerts are posted."),
@@ -55,14 +49,11 @@ def forward(
         bool, typer.Option("--drain", help="Exit once all that waits is delivered.")
     ] = False,
     json_logs: JsonLogs = False,
-    redis: Url = DEFAULT_URL,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
 ) -> None:
     """Post each alert to a webhook, at least once."""
     from stream_bayes.client.forwarding import Forwarder
 
-    with connected(redis, load(config), namespace) as client:
+    with target.connected() as client:
         client.config()
         forwarder = Forwarder(client.server, webhook, namespace=client.layout.namespace, name=name)
         as_service(forwarder.stop, json_logs)

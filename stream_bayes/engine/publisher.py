@@ -8,6 +8,7 @@ from itertools import chain, compress, islice
 
 import numpy as np
 import polars as pl
+import scipy.special  # noqa: F401  # Now, or the first hash would wait for it.
 
 from stream_bayes.config import Config
 from stream_bayes.decisions.report import report

@@ -1,52 +1,44 @@
 """One spell of holding the lease. All of its memory is dropped with it, so any doubt ends it."""
 
 import json
-import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
 import msgspec
 import polars as pl
-from msgspec.structs import replace as revise
 
 from stream_bayes.config import Config
 from stream_bayes.engine import upkeep
 from stream_bayes.engine.bookkeeper import Bookkeeper, Evidence
 from stream_bayes.engine.checkpointer import Checkpointer
 from stream_bayes.engine.helper import Helper
+from stream_bayes.engine.intake import Intake
 from stream_bayes.engine.loading import load
 from stream_bayes.engine.notebook import Notebook
 from stream_bayes.engine.publisher import Publisher
+from stream_bayes.engine.surveyor import Surveyor
 from stream_bayes.engine.watcher import Watcher
 from stream_bayes.events.arrays import keep_heap
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.split import split_in_advance
 from stream_bayes.evidence import tallies
-from stream_bayes.evidence.ledger import Ledger
 from stream_bayes.evidence.records import Record
 from stream_bayes.evidence.seen import Seen
 from stream_bayes.evidence.totals import Totals, keys_of
-from stream_bayes.metrics.alerts import Alert
 from stream_bayes.metrics.dispersion import settled_hour
 from stream_bayes.store import heartbeat, streams
-from stream_bayes.store.alerts import raise_alert
-from stream_bayes.store.commit import Commit
 from stream_bayes.store.lease import Lease, Refused, read_state
 from stream_bayes.store.link import Link
-from stream_bayes.store.progress import Cursor, Progress, Published, entry_order
+from stream_bayes.store.progress import Progress, Published, entry_order
 from stream_bayes.store.reader import Reader
 from stream_bayes.store.status import event_names
-from stream_bayes.store.trimming import trim
-
-log = logging.getLogger("stream_bayes")
 
 _BUSY_BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.1, 1.0
-_SURVEY_REST, _RAREST_SURVEY = 50, 5.0
 _LONGEST_WAIT, _CHECKPOINT_WAIT = 0.25, 0.002
 # Under a backlog, publishing every batch would only delay the next.
 _BACKLOG_PUBLISH_SECONDS, _BACKLOG_PUBLISH_REST = 2.0, 4
-_IMPORT_PAUSE, _TRIM_SECONDS = 2.0, 2.0
+_IMPORT_PAUSE = 2.0
 
 
 class Tenure:
@@ -73,22 +65,20 @@ class Tenure:
         self._watcher = Watcher(
             helper, self._totals, notebook, config.metrics, upkeep.in_force(lease), clock
         )
-        self._importing_until = self._trim_at = 0.0
+        self._importing_until = 0.0
         self._seconds = {"counting_seconds": 0.0, "publishing_seconds": 0.0}
         self._commands: list[tuple[Entries, streams.Ends]] = []
-        evidence = Evidence(self._totals, self._seen, notebook, self._remember)
+        evidence = Evidence(self._totals, self._seen, self._remember)
         self._books = Bookkeeper(lease, helper, config, state.progress, evidence, clock)
+        self._intake = Intake(lease, helper, self._books, notebook, clock)
         self._published = state.published
         if state.published.revision not in ("", lease.revision):
             # The hashes are about to change, even if the earlier configuration should come back.
             self._published = Published()
             lease.note("published", msgspec.json.encode(self._published))
         self._ahead: Future[dict[str, Entries]] | None = None
-        self._survey()
-        self._misfits = streams.misfits(lease.link, list(self._books.sources))
-        for name in self._misfits:
-            log.error("%s is not a stream, so it is not read", name)
-        cursors = {name: cursor.entry for name, cursor in self._cursors().items()}
+        self._surveyor = Surveyor(lease, self._books, config, clock)
+        cursors = {name: cursor.entry for name, cursor in self._surveyor.cursors.items()}
         self._reader = Reader(reading, cursors | {lease.keys.control: self.progress.control})
         self._beat_at, self._beat_for = 0.0, (self.progress, self._published)
         self._publish_at = time.monotonic() + _BACKLOG_PUBLISH_SECONDS
@@ -112,7 +102,7 @@ class Tenure:
                 ends = streams.Ends.now(self._lease.link, self._lease.keys, self._config)
                 self._commands.append((entries, ends))
             else:
-                self._books.count(stream, entries)
+                self._intake.count(stream, entries)
         self._seconds["counting_seconds"] += time.monotonic() - started
         if self._lease.keys.imports in batch:
             self._importing_until = time.monotonic() + _IMPORT_PAUSE
@@ -151,7 +141,7 @@ class Tenure:
             commands, ends = self._commands[0]
             if self.behind and not ends._replace(command="0-0").reached_by(self.progress):
                 return
-            self._books.obey(commands)
+            self._intake.obey(commands)
             del self._commands[0]
 
     def _read(self, wait: float) -> Future[dict[str, Entries]]:
@@ -213,20 +203,12 @@ class Tenure:
 
     def _beat(self, *, final: bool = False) -> None:
         self._lease.confirm()
-        if final or time.monotonic() >= self._survey_at:
-            moved, lost = self._survey()
-            if moved or (lost and self.behind):
-                # What was read ahead is void.
-                raise Refused("a stream was trimmed or recreated")
-        if self._misfits and streams.misfits(self._lease.link, self._misfits) != self._misfits:
-            raise Refused("a key has become a stream")
+        self._surveyor.step(reading_ahead=self.behind, final=final)
         self._expire()
-        if final or time.monotonic() >= self._trim_at:
-            self._trim(thoroughly=final)
         names, others = sorted(self._totals.event_names), self._totals.event_names_elsewhere
         status: dict[str, object] = {
             "heartbeat_at": f"{self._clock():.6f}",
-            "backlog": self._backlog,
+            "backlog": self._surveyor.backlog,
             **msgspec.structs.asdict(self.progress.ledger),
             "campaigns": self._totals.campaign_count,
             "event_names": json.dumps(names, ensure_ascii=False),
@@ -235,51 +217,19 @@ class Tenure:
             "ids_since": self._seen.sets["ids"].oldest,
             **{name: f"{seconds:.6f}" for name, seconds in self._seconds.items()},
         }
-        heartbeat.beat(self._lease, status, self._published, self._cursors())
+        heartbeat.beat(self._lease, status, self._published, self._surveyor.cursors)
         self._beat_at, self._beat_for = time.monotonic(), (self.progress, self._published)
-
-    def _cursors(self) -> dict[str, Cursor]:
-        read = (name for name in self._books.sources if name not in self._misfits)
-        return {name: self.progress.cursors[name] for name in read}
-
-    def _survey(self) -> tuple[bool, int]:
-        """Square the cursors with the streams. Returns whether one moved, and what was lost."""
-        before, started = self.progress.cursors, time.monotonic()
-        found = streams.survey(self._lease.link, list(self._books.sources))
-        # Redis copies a stream's first and last entry to answer, which is slow if they are huge.
-        self._survey_at = started + min((time.monotonic() - started) * _SURVEY_REST, _RAREST_SURVEY)
-        cursors, lost = dict(before), 0
-        for name, stream in found.items():
-            cursors[name], gone = streams.reconcile(before.get(name), stream)
-            if gone:
-                alert = Alert.of_loss(name, gone, repr(before[name]), self._clock())
-                log.error("%s", alert.message)
-                raise_alert(self._lease, alert)
-            lost += gone
-        self._backlog = streams.backlog(cursors, found)
-        progress = revise(
-            self.progress, cursors=cursors, ledger=self.progress.ledger + Ledger(lost=lost)
-        )
-        if progress != self.progress:
-            self._books.commit(Commit(progress))
-        moved = any(name in before and before[name].entry != cursors[name].entry for name in found)
-        return moved, lost
-
-    def _trim(self, *, thoroughly: bool) -> None:
-        while (more := trim(self._lease, self._config, self.progress.cursors)) and thoroughly:
-            pass
-        self._trim_at = time.monotonic() + (0 if more else _TRIM_SECONDS)
 
     def _expire(self) -> None:
         now = self._clock()
-        self._books.clear_rejected(
+        self._intake.replayer.drop(
             str(max(round((now - self._config.worker.keep_rejected) * 1000), 0))
         )
-        cursors = self._cursors().values()
+        cursors = self._surveyor.cursors.values()
         self._forget(unread=[each.entry for each in cursors if each.passed < each.added])
 
     def _forget(self, unread: list[str]) -> None:
         # What is still unread may have arrived long ago, as a resend of something just as old.
         arrivals = [entry_order(entry)[0] / 1000 for entry in unread]
         oldest = min([self._clock(), *arrivals])
-        self._checkpointer.expire(self._seen.expire(oldest, self._books.unreplayed))
+        self._checkpointer.expire(self._seen.expire(oldest, self._intake.replayer.unreplayed))

@@ -27,7 +27,7 @@ def throwaway_server(program: str) -> Iterator[str]:
     # Another program may take the port between its choice and the server's start.
     for _ in range(_PORT_ATTEMPTS):
         with ExitStack() as stack:
-            port = _free_port()
+            port = free_port()
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             if url := _start(stack, program, port, ["--dir", folder]):
                 yield url
@@ -79,7 +79,7 @@ def _spawn(stack: ExitStack, command: list[str]) -> subprocess.Popen[bytes]:
     return process
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -75,11 +75,6 @@ def oldest(link: Link, keys: Keys, through: str, start: str = "-") -> RejectedBa
     return _batch(*found[0]) if found else None
 
 
-def newest_id(link: Link, keys: Keys) -> str:
-    batch = next(newest_first(link, keys), None)
-    return batch.id if batch else "0-0"
-
-
 def newest_first(link: Link, keys: Keys) -> Iterator[RejectedBatch]:
     end = "+"
     while found := link.call("XREVRANGE", keys.rejected, end, "-", "COUNT", 1):

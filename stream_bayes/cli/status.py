@@ -1,0 +1,55 @@
+"""`status`."""
+
+import re
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import typer
+
+from stream_bayes.cli.options import (
+    UNCOUNTED,
+    Json,
+    Target,
+)
+from stream_bayes.cli.output import moment, print_json, printable
+
+if TYPE_CHECKING:
+    from stream_bayes.store.status import Status
+
+_LEDGER = ("received", "applied", "duplicates", "filtered", "rejected", "lost", "backlog")
+
+
+def status(
+    target: Target,
+    json: Json = False,
+) -> None:
+    """Print the ledger and the health of the workers."""
+    with target.connected() as client:
+        health = client.status()
+    if json:
+        print_json(asdict(health))
+    else:
+        _print_status(health)
+    raise typer.Exit(UNCOUNTED if health.lost else 0)
+
+
+def _print_status(health: "Status") -> None:
+    lines = {"worker": health.worker or "none running"}
+    lines |= {"standbys": ", ".join(health.standbys)} if health.standbys else {}
+    if health.heartbeat_at:
+        lines["heartbeat"] = f"{max(time.time() - health.heartbeat_at, 0):,.1f} s ago"
+    streams = dict.fromkeys(re.sub(r"^(\{.*)\.\d+\}", r"\1.*}", name) for name in health.streams)
+    lines |= {"streams": ", ".join(streams), "metrics": ", ".join(health.metrics)}
+    lines |= {name: f"{getattr(health, name):,}" for name in ("campaigns", *_LEDGER)}
+    if health.ids_since is not None:
+        hours = max(time.time() - health.ids_since, 0) / 3600
+        lines["ids held"] = f"{health.ids:,}, since {moment(health.ids_since)} ({hours:,.1f} hours)"
+    for name, text in lines.items():
+        print(f"{name:<11}{printable(text)}")
+    for each in health.partitions if len(health.partitions) > 1 else ():
+        holder = printable(each.worker or "no worker")
+        work = f"{each.campaigns:,} campaigns, backlog {each.backlog:,}"
+        print(f"partition  {each.number}: {work}, {holder}")
+    for warning in health.warnings:
+        print(f"warning    {printable(warning)}")
