@@ -154,7 +154,12 @@ class Config(Settings):
     def unused(self, events: Iterable[str]) -> list[str]:
         """The event names that no metric uses."""
         used = {event for metric in self.metrics.values() for event in metric.events}
-        return sorted(set(events) - used)
+        return sorted(set(events) - used - self.traffic_events.keys())
+
+    @property
+    def traffic_events(self) -> dict[str, str]:
+        """Each event that a split is checked on, with one of its campaigns."""
+        return {each.traffic: name for name, each in self.campaigns.items() if each.traffic}
 
     def awaiting(self, known_events: Collection[str]) -> list[str]:
         """The metrics that say something else until one of their events has been seen at all."""

@@ -70,6 +70,29 @@ def test_lost_entries_raise_an_alert_and_show_in_the_exit_status(cli, real, url)
     assert cli("status", "--json", redis=url, status=3).json["lost"] == 3
 
 
+def test_status_names_a_misspelt_traffic_event_and_a_dangerous_server(real):
+    count(real, [event("c", "assigned")], toml("campaigns.c.traffic = 'asigned'"))
+    assert 'campaigns.c.traffic is "asigned"' in Client(real).status().warnings[-1]
+    Worker(real, toml("campaigns.c.traffic = 'assigned'")).drain()
+    assert Client(real).status().warnings == []
+    try:
+        limit = round(real.info("memory")["used_memory"] * 1.08)
+        real.config_set("maxmemory", limit, "maxmemory-policy", "allkeys-lru")
+        evicts, full = Client(real).status().warnings
+    finally:
+        real.config_set("maxmemory", "0", "maxmemory-policy", "noeviction")
+    assert ("Set it to noeviction" in evicts, "Raise maxmemory" in full) == (True, True)
+
+
+def test_a_broken_configuration_is_refused_and_the_old_one_stays(cli, real, url, tmp_path):
+    (tmp_path / "new.toml").write_text("metrics.new.prior = { alpha = -1, beta = 1 }")
+    with running(real, toml("metrics.old = {}")):
+        wait_for(lambda: Client(real).status().worker)
+        cli("worker", "--drain", config=tmp_path / "new.toml", redis=url, status=1)
+        Client(real).send("c", "click")
+        assert wait_for(lambda: Client(real).posterior("c", "old")).successes == 1
+
+
 def test_a_server_that_evicts_any_key_is_refused(real):
     try:
         real.config_set("maxmemory", "1gb", "maxmemory-policy", "volatile-lru")

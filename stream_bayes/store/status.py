@@ -93,7 +93,7 @@ def read_status(layout: Layout, config: Config) -> Status:
         return [float(each.beat[field]) for each in found if field in each.beat]
 
     holders = sorted({each.worker for each in own if each.worker})
-    events = (name for each in found for name in json.loads(each.beat.get(b"event_names", "[]")))
+    events = {name for each in found for name in json.loads(each.beat.get(b"event_names", "[]"))}
     warnings: list[str] = []
     status = Status(
         **msgspec.structs.asdict(sum((each.state.progress.ledger for each in found), Ledger())),
@@ -118,6 +118,11 @@ def read_status(layout: Layout, config: Config) -> Status:
     warnings += [
         *_about_work(status, found),
         *_about_input(status, _ignored(layout, config, found)),
+    ]
+    warnings += [
+        f'campaigns.{campaign}.traffic is "{name}", but no such event has come. Check its spelling.'
+        for name, campaign in config.traffic_events.items()
+        if events and name not in events
     ]
     return status
 

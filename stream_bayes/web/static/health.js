@@ -31,12 +31,21 @@ export function Health({ status, trouble }) {
         <dl class="figures">
           <${Figure} name="Backlog" note=${status.backlog ? `the oldest has waited ${span(status.lag)}` : "entries unread"}>${count(status.backlog)}<//>
           <${Figure} name="Throughput" note="messages a second">${count(status.throughput)}<//>
-          <${Figure} name="Worker" note=${status.worker?.replace(/:[^:]*$/, "")}>${trouble ? "Unknown" : status.worker ? "Running" : "None"}<//>
+          <${Figure} name="Worker" note=${status.worker?.replace(/:[^:,]*(?=,|$)/g, "")}>${trouble ? "Unknown" : status.worker ? "Running" : "None"}<//>
           <${Figure} name="Standing by" note="ready to take over">${count(status.standbys.length)}<//>
           <${Figure} name="Campaigns">${count(status.campaigns)}<//>
         </dl>
         ${status.warnings.map((warning) => html`<p class="problem">⚠ ${warning.split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part))}</p>`)}
       </section>
+      ${
+        status.partitions.length > 1 &&
+        html`<section class="card">
+        <h2>Partitions</h2>
+        <dl class="figures">
+          ${status.partitions.map((each) => html`<${Figure} name=${`Backlog of ${each.number}`} note=${each.worker?.replace(/:[^:]*$/, "") ?? "no worker"}>${count(each.backlog)}<//>`)}
+        </dl>
+      </section>`
+      }
       <section class="card">
         <h2>Ledger</h2>
         <dl class="figures">
