@@ -26,7 +26,7 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
             require(columns.values(), names, source)
             done = 0
             for batch in stored.iter_batches(_BLOCK_ROWS, columns=list(columns)):
-                table = readable(pa.table(batch), source.paths)
+                table = readable(pa.Table.from_batches([batch]), source.paths)
                 found = zip(
                     map(columns.__getitem__, table.column_names), table.columns, strict=True
                 )
