@@ -11,7 +11,7 @@ groups:
         expr: stream_bayes_worker_up == 0
         for: 1m
         annotations:
-          summary: No worker holds the lease, so the posteriors are stale.
+          summary: A partition has no worker, so its posteriors are stale.
       - alert: StreamBayesBehind
         expr: stream_bayes_lag_seconds > 60
         for: 5m
