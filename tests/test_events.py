@@ -220,7 +220,7 @@ def test_even_a_bug_in_the_decoder_costs_only_the_entry(fake, monkeypatch):
 
     monkeypatch.setattr(split, "as_lines", fails)
     add(fake, [GOOD] * 3)
-    add(fake, [GOOD], "object")
+    add(fake, [GOOD], "array")
     count(fake, [GOOD] * 3)
     assert ledger(fake) == {"applied": 6, "rejected": 1}
     monkeypatch.undo()

@@ -3,7 +3,9 @@
 All go by way of Polars: PyArrow's own conversions import pandas, which takes a third of a second.
 """
 
+from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -29,9 +31,26 @@ def as_arrow(column: pl.Series | NDArray[Any]) -> pa.ChunkedArray:
     return pa.chunked_array(pl.Series(column))
 
 
-def binary(values: list[Any]) -> pa.ChunkedArray:
-    column = pl.Series(values, dtype=pl.Binary).to_arrow(compat_level=pl.CompatLevel.oldest())
-    return pa.chunked_array([column.cast(pa.binary(), memory_pool=POOL)])
+def binary(values: Sequence[bytes | memoryview]) -> pa.ChunkedArray:
+    ends = np.fromiter(accumulate(map(len, values), initial=0), np.int32, len(values) + 1)
+    return pa.chunked_array([spans(b"".join(values), ends)])
+
+
+def spans(data: bytes | NDArray[np.uint8], bounds: NDArray[np.int32]) -> pa.Array:
+    """The bytes between each bound and the next, where they lie."""
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), bounds.size - 1, buffers)
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[NDArray[Any], pa.Array]:
+    """Each value as an index into the distinct values, and those. A null is one of them."""
+    chunks = pa.compute.dictionary_encode(column, memory_pool=POOL).chunks
+    codes = as_series(pa.concat_arrays([chunk.indices for chunk in chunks], POOL))
+    words = chunks[-1].dictionary
+    if codes.has_nulls():
+        codes = codes.fill_null(len(words))
+        words = pa.concat_arrays([words, pa.nulls(1, words.type)])
+    return codes.to_numpy(), words
 
 
 def take(column: pa.ChunkedArray, rising: NDArray[np.int64]) -> pa.ChunkedArray:

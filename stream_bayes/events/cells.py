@@ -30,6 +30,12 @@ def as_text(column: pl.Series) -> pl.Series:
     return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 
+def lowered(names: pl.Series) -> pl.Series:
+    """Few of them differ, and those are mostly in lower case already."""
+    different = names.unique()
+    return names if different.equals(different.str.to_lowercase()) else names.str.to_lowercase()
+
+
 @dataclass
 class Cells:
     """Text in `values` is trimmed, and null if empty. Other Arrow types stay as they are."""
@@ -45,10 +51,16 @@ class Cells:
 
     def add_objects(self, found: Iterable[tuple[str, list[Any]]]) -> None:
         for path, values in found:
-            kinds = set(map(type, values)) - {type(None)}
-            if not kinds <= {str}:
-                values = [self._text(path, row, value) for row, value in enumerate(values)]
-            self.add(path, pl.Series(values, dtype=pl.String))
+            self.add(path, self.texts(path, values))
+
+    def texts(self, path: str, values: list[Any], first_row: int = 0) -> pl.Series:
+        """Values of any kind as a column for `add`, with their faults noted."""
+        kinds = set(map(type, values)) - {type(None)}
+        if not kinds <= {int, str}:
+            values = [self._text(path, row, each) for row, each in enumerate(values, first_row)]
+        elif int in kinds:
+            values = [None if each is None else str(each) for each in values]
+        return pl.Series(values, dtype=pl.String)
 
     def add(self, path: str, column: pl.Series) -> None:
         if column.dtype == pl.Binary:
@@ -66,22 +78,6 @@ class Cells:
             column = self._merged(path, as_text(self.values[path]), as_text(column))
         self.values[path] = column
         return None
-
-    def stack(self, parts: "list[Cells]") -> None:
-        """Take the rows of each part in turn. All their values are text."""
-        start = 0
-        for part in parts:
-            self.blank += [start + row for row in part.blank]
-            self.unreadable |= {start + row: why for row, why in part.unreadable.items()}
-            for path, faults in part.faults.items():
-                self.faults.setdefault(path, {}).update(
-                    {start + row: f for row, f in faults.items()}
-                )
-            start += part.height
-        absent = pl.Series(dtype=pl.String)
-        for path in {path for part in parts for path in part.values}:
-            columns = (part.values.get(path, absent.clear(part.height)) for part in parts)
-            self.values[path] = pl.concat(columns, rechunk=True)
 
     def has(self, path: str, row: int) -> bool:
         return path in self.values and self.values[path][row] is not None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stream_bayes.events.cells import Cells
 from stream_bayes.events.entries import Entries
+from stream_bayes.events.limits import TooMuch
 from stream_bayes.events.mapping import Draft, drafts, filtered_out
 from stream_bayes.events.needs import Needs
 from stream_bayes.events.rejection import Rejection
@@ -17,6 +18,9 @@ from stream_bayes.events.rows import Rows, alike, reject_whole
 from stream_bayes.events.rules import check
 from stream_bayes.events.source import Source
 from stream_bayes.events.split import split
+
+# The ids of many more would not fit in one commit, which would be found out after all the work.
+_MOST_ROWS = 300_000
 
 Admit = Callable[[pl.DataFrame], dict[int, str]]
 """Given valid events, a reason for each `row` that there is no room for."""
@@ -67,6 +71,8 @@ class Decoder:
         arrivals = partial(entries.arrivals, now=self.now)
         for messages in parts.groups:
             rows = Rows(messages, arrivals, alike(messages, arrivals))
+            if len(rows.repeats) > _MOST_ROWS and len(entries) > 1:
+                raise TooMuch
             judged = self.judge(rows.cells(self.source.paths))
             if not judged.events.is_empty():
                 decoded.events.append(rows.timed(judged.events, imported=self.imported))

@@ -1,10 +1,10 @@
 """A run of entries from one stream, laid flat so that a field can be taken as a column."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import iadd
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,24 @@ _Values: TypeAlias = pa.ChunkedArray | list[Value]
 BULKY_BYTES = 4096
 """Entries this large are batches. They stay Python objects, since packing them is a long copy."""
 _MOST_BULKY = 10_000
+
+
+class Field(NamedTuple):
+    """The entries that have a field, and its value in each."""
+
+    owners: Indices
+    values: _Values
+
+    def filter(self, keep: NDArray[np.bool_]) -> "Field":
+        if keep.all():
+            return self
+        return Field(self.owners[keep], _at(self.values, np.flatnonzero(keep)))
+
+    def listed(self) -> list[Value]:
+        return _listed(self.values)
+
+    def items(self) -> Iterator[tuple[int, Value]]:
+        return zip(self.owners.tolist(), self.listed(), strict=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +126,9 @@ class Entries:
 
     def columns(self, name: str) -> list[pa.ChunkedArray]:
         """Each entry's value for a field. There is a second column if an entry contradicts it."""
-        columns = []
-        for owners, found in self._layers(name):
-            if owners is None:
+        columns: list[pa.ChunkedArray] = []
+        for owners, found in self.field(name):
+            if len(owners) == len(self) and not columns:
                 columns.append(_packed(found))
             else:
                 chosen = np.full(len(self), -1)
@@ -119,14 +137,25 @@ class Entries:
                 columns.append(_packed(found).take(gaps.to_arrow()))
         return columns
 
-    def values(self, name: str) -> list[dict[int, Value]]:
-        """The same by entry, without copying large values."""
-        return [
-            dict(enumerate(_listed(found)))
-            if owners is None
-            else dict(zip(owners.tolist(), _listed(found), strict=True))
-            for owners, found in self._layers(name)
-        ]
+    def field(self, name: str) -> list[Field]:
+        """Nothing if no entry has it. A second has the values that contradict the first."""
+        if name not in self.names:
+            return []
+        codes = self.names[name]
+        named = self.codes == codes[0] if len(codes) == 1 else np.isin(self.codes, codes)
+        if np.count_nonzero(named) == len(self) > 0 and (self.widths == self.widths[0]).all():
+            first, width = int(named.argmax()), int(self.widths[0])
+            if first < width and named[first::width].all():
+                places = np.arange(first, len(named), width)
+                return [Field(np.arange(len(self)), _at(self.contents, places))]
+        places = np.flatnonzero(named)
+        found = Field(self._owners[places], _at(self.contents, places))
+        repeat = np.diff(found.owners, prepend=-1) == 0
+        if not repeat.any():
+            return [found]
+        values = as_series(_packed(found.values))
+        differs = repeat & values.ne_missing(values.shift()).to_numpy()
+        return [found.filter(~repeat), found.filter(differs)]
 
     def arrivals(self, indices: Indices, now: int) -> Indices:
         """When these entries reached Redis, in microseconds."""
@@ -142,46 +171,29 @@ class Entries:
     def _ends(self) -> Indices:
         return np.cumsum(self.widths)
 
-    def _layers(self, name: str) -> list[tuple[Indices | None, _Values]]:
-        """The entries that have a field (None for all) and its values; then any that differ."""
-        if name not in self.names:
-            return []
-        codes = self.names[name]
-        named = self.codes == codes[0] if len(codes) == 1 else np.isin(self.codes, codes)
-        if np.count_nonzero(named) == len(self) > 0 and (self.widths == self.widths[0]).all():
-            first, width = int(named.argmax()), int(self.widths[0])
-            if first < width and named[first::width].all():
-                return [(None, self._at(np.arange(first, len(named), width)))]
-        places = np.flatnonzero(named)
-        found = self._at(places)
-        owners = np.repeat(np.arange(len(self)), self.widths)[places]
-        repeat = np.diff(owners, prepend=-1) == 0
-        if not repeat.any():
-            return [(owners, found)]
-        values = as_series(_packed(found))
-        differs = repeat & values.ne_missing(values.shift()).to_numpy()
-        return [(owners[each], self._at(places[each])) for each in (~repeat, differs)]
-
-    def _at(self, places: Indices) -> _Values:
-        if isinstance(self.contents, list):
-            return [self.contents[place] for place in places.tolist()]
-        return take(self.contents, places)
+    @cached_property
+    def _owners(self) -> Indices:
+        return np.repeat(np.arange(len(self)), self.widths)
 
     def _chosen(self, indices: Indices) -> Self:
         widths = self.widths[indices]
         places = ranges(self._ends[indices] - widths, widths)
-        ids = take(self.ids, indices)
-        return type(self)(ids, widths, self.spellings, self.codes[places], self._at(places))
+        ids, contents = take(self.ids, indices), _at(self.contents, places)
+        return type(self)(ids, widths, self.spellings, self.codes[places], contents)
 
 
 def _code(spellings: Sized) -> np.dtype[Any]:
     return np.min_scalar_type(len(spellings))
 
 
+def _at(values: _Values, places: Indices) -> _Values:
+    if isinstance(values, list):
+        return [values[place] for place in places.tolist()]
+    return take(values, places)
+
+
 def _packed(values: _Values) -> pa.ChunkedArray:
-    if not isinstance(values, list):
-        return values
-    return binary(list(map(bytes, values)) if memoryview in map(type, values) else values)
+    return binary(values) if isinstance(values, list) else values
 
 
 def _listed(values: _Values) -> list[Value]:

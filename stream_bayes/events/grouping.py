@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from stream_bayes.events.arrays import POOL, as_arrow, as_series
+from stream_bayes.events.arrays import POOL, as_arrow, as_series, distinct
 from stream_bayes.events.entries import Indices
 
 _SAMPLE = 1000
@@ -26,14 +26,6 @@ class Groups(NamedTuple):
     """Each group's values."""
 
 
-class _Encoded(NamedTuple):
-    codes: np.ndarray
-    words: pa.Array
-
-    def decode(self, messages: Indices) -> pl.Series:
-        return as_series(self.words, self.codes[messages])
-
-
 def worth_grouping(columns: list[pa.ChunkedArray]) -> bool:
     """Whether messages repeat. Those with an id or a time of their own seldom do."""
     if not columns or len(columns[0]) < _SAMPLE:
@@ -46,18 +38,18 @@ def worth_grouping(columns: list[pa.ChunkedArray]) -> bool:
 def group(columns: list[pa.ChunkedArray]) -> Groups:
     with ThreadPoolExecutor(3) as threads:
         each = threads.map if len(columns[0]) >= _FEWEST_IN_PARALLEL else map
-        others = each(_encode, columns[1:])
-        encoded = [_encode(columns[0]), *others]
-    codes, kinds = encoded[0].codes, len(encoded[0].words)
-    for column in encoded[1:]:
-        kinds *= len(column.words)
+        others = each(distinct, columns[1:])
+        encoded = [distinct(columns[0]), *others]
+    codes, kinds = encoded[0][0], len(encoded[0][1])
+    for more, words in encoded[1:]:
+        kinds *= len(words)
         width = np.dtype(np.int32 if kinds < 1 << 31 else np.int64)
         room = np.frombuffer(pa.allocate_buffer(len(codes) * width.itemsize, POOL), width)
-        codes = np.multiply(codes, len(column.words), out=room, dtype=width)
-        codes += column.codes
+        codes = np.multiply(codes, len(words), out=room, dtype=width)
+        codes += more
         if kinds > len(codes):
-            codes, words = _encode(as_arrow(codes))
-            kinds = len(words)
+            codes, pairs = distinct(as_arrow(codes))
+            kinds = len(pairs)
     sizes, last = np.zeros(kinds, np.int64), np.zeros(kinds, np.int64)
     first = np.full(kinds, len(codes))
     # In blocks, so that what NumPy allocates stays in the cache.
@@ -71,16 +63,5 @@ def group(columns: list[pa.ChunkedArray]) -> Groups:
     used = np.flatnonzero(sizes)
     used = used[np.argsort(first[used])]
     first = first[used]
-    return Groups(codes, first, last[used], sizes[used], [each.decode(first) for each in encoded])
-
-
-def _encode(column: pa.ChunkedArray) -> _Encoded:
-    chunks = pa.compute.dictionary_encode(column, memory_pool=POOL).chunks
-    words = chunks[-1].dictionary
-    codes = as_series(pa.concat_arrays([chunk.indices for chunk in chunks], POOL))
-    if codes.has_nulls():
-        codes, words = (
-            codes.fill_null(len(words)),
-            pa.concat_arrays([words, pa.nulls(1, words.type)]),
-        )
-    return _Encoded(codes.to_numpy(), words)
+    values = [as_series(words, own[first]) for own, words in encoded]
+    return Groups(codes, first, last[used], sizes[used], values)

@@ -1,26 +1,29 @@
 """Messages that are JSON objects: alone, in an array, or one to a line."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from stream_bayes.events.arrays import as_series
+from stream_bayes.events.arrays import as_series, spans
 from stream_bayes.events.cells import Cells, shown
 from stream_bayes.events.entries import Indices
+from stream_bayes.events.garbage import no_garbage_collection
 from stream_bayes.events.json_text import elements, is_json, parse, parse_each
-from stream_bayes.events.limits import Unreadable
+from stream_bayes.events.limits import MAX_ENTRY_BYTES, Unreadable
 from stream_bayes.events.messages import Messages
 from stream_bayes.events.paths import pick
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-_LINES_AT_ONCE = 4096
+_LINES_AT_ONCE = 1024
 _CHUNK_BYTES = 512 << 10
 
 
@@ -36,6 +39,14 @@ def as_lines(payload: bytes, items: str | None) -> bytes:
     if items:
         payload = b"\n".join(_unpacked(line, items) for line in payload.split(b"\n"))
     return payload
+
+
+def are_lines(payloads: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Which payloads are a single line as they stand, and so have no need of `as_lines`."""
+    texts = as_series(payloads).bin
+    if (broken := texts.contains(b"\n")).any():
+        broken = texts.head(-1).bin.contains(b"\n")
+    return (texts.starts_with(b"{") & ~broken & (texts.size() <= MAX_ENTRY_BYTES)).to_numpy()
 
 
 def _starts_lines(payload: bytes, first_line_end: int) -> bool:
@@ -75,11 +86,20 @@ class JsonLines(Messages):
         chunks, sizes = zip(*map(_lines, runs), strict=True)
         return cls([("", pa.chunked_array(chunks))], entries, np.concatenate(sizes))
 
+    @no_garbage_collection()
     def fill(self, cells: Cells, columns: list[pl.Series], paths: Collection[str]) -> None:
-        # A few thousand at a time, so that the parsed objects stay in the cache.
         starts = range(0, cells.height, _LINES_AT_ONCE)
-        parts = (columns[0].slice(start, _LINES_AT_ONCE).to_list() for start in starts)
-        cells.stack([_cells(lines, paths) for lines in parts])
+        found: dict[tuple[str, int], dict[int, pl.Series]] = defaultdict(dict)
+        # A thousand at a time, so that the parsed objects stay in the cache.
+        for start in starts:
+            lines, ways = columns[0].slice(start, _LINES_AT_ONCE).to_list(), Counter[str]()
+            for path, values in pick(_objects(lines, cells, start), paths):
+                ways[path] += 1
+                found[path, ways[path]][start] = cells.texts(path, values, start)
+        gap = pl.Series(dtype=pl.String).clear(_LINES_AT_ONCE)
+        for (path, _), parts in found.items():
+            whole = pl.concat([parts.get(start, gap) for start in starts], rechunk=True)
+            cells.add(path, whole.head(cells.height))
 
     def payloads(self, chosen: Indices) -> list[bytes]:
         lines = (line.strip() for line in as_series(self.columns[0][1], chosen).to_list())
@@ -91,24 +111,23 @@ def _lines(payloads: list[bytes]) -> tuple[pa.Array, Indices]:
     """All the lines, and how many each payload has."""
     parts = [payload if payload.endswith(b"\n") else payload + b"\n" for payload in payloads]
     text = b"".join(parts)
-    ends = np.concatenate([[0], (np.frombuffer(text, np.uint8) == ord("\n")).nonzero()[0] + 1])
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(text)]
-    lines = pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
+    breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    ends = np.concatenate([[0], breaks + 1], dtype=np.int32)
     edges = ends.searchsorted(list(accumulate(map(len, parts), initial=0)))
-    return lines, edges[1:] - edges[:-1]
+    return spans(text, ends), edges[1:] - edges[:-1]
 
 
-def _cells(lines: list[bytes], paths: Collection[str]) -> Cells:
-    cells, messages = Cells(len(lines)), parse_each(lines)
-    for row in [row for row, message in enumerate(messages) if type(message) is not dict]:
-        if lines[row].isspace():
+def _objects(lines: list[bytes], cells: Cells, first_row: int) -> list[Any]:
+    """Each line's object. One that has none gets an empty one, and the cells are told why."""
+    messages = parse_each(lines)
+    if set(map(type, messages)) == {dict}:
+        return messages
+    for at in [at for at, message in enumerate(messages) if type(message) is not dict]:
+        row, message, messages[at] = first_row + at, messages[at], {}
+        if lines[at].isspace():
             cells.blank.append(row)
-        elif isinstance(messages[row], Unreadable):
-            cells.unreadable[row] = f"the message {messages[row]}"
+        elif isinstance(message, Unreadable):
+            cells.unreadable[row] = f"the message {message}"
         else:
-            cells.unreadable[row] = (
-                f"the message is {shown(messages[row])}; it must be a JSON object"
-            )
-        messages[row] = {}
-    cells.add_objects(pick(messages, paths))
-    return cells
+            cells.unreadable[row] = f"the message is {shown(message)}; it must be a JSON object"
+    return messages

@@ -1,12 +1,12 @@
 """JSON as events need it: numbers keep their digits, and one bad element spoils no other."""
 
 import re
-from contextlib import suppress
 from operator import methodcaller
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_bayes.events.limits import MAX_NESTING, Unreadable
 
@@ -32,14 +32,25 @@ def parse(text: bytes) -> Any:
 
 def parse_each(texts: list[bytes]) -> list[Any]:
     """Each text's value, or else an `Unreadable`."""
-    joined = b"".join(texts)
-    if joined.count(b"{") + joined.count(b"[") < len(texts) + MAX_NESTING:
-        with suppress(*_FAILURES):
-            values = list(map(_decode, texts))
-            # Each has then used up one of those brackets, which leaves too few to nest deeply.
-            if set(map(type, values)) == {dict}:
-                return values
-    return list(map(_parse_or_fail, texts))
+    # Those that might nest too deeply are made to fail; all that fail are parsed with care.
+    hasty = texts.copy()
+    for at in np.flatnonzero(_opening_brackets(texts) > MAX_NESTING):
+        hasty[at] = b""
+    values: list[Any] = []
+    remaining = map(_decode, hasty)
+    while len(values) < len(texts):
+        try:
+            values.extend(remaining)
+        except _FAILURES:
+            values.append(_parse_or_fail(texts[len(values)]))
+    return values
+
+
+def _opening_brackets(texts: list[bytes]) -> NDArray[np.intp]:
+    # The two kinds differ in one bit.
+    places = np.flatnonzero(np.frombuffer(b"".join(texts), np.uint8) | 0x20 == ord("{"))
+    ends = np.fromiter(map(len, texts), np.intp, len(texts)).cumsum()
+    return np.diff(places.searchsorted(ends), prepend=0)
 
 
 def _parse_or_fail(text: bytes) -> Any:

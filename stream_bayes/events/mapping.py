@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_bayes.events.cells import Cells, as_text
+from stream_bayes.events.cells import Cells, as_text, lowered
 from stream_bayes.events.source import Filter, Pick, Source
 
 # Joined ids must not run together: "a" + "bc" is not "ab" + "c".
@@ -47,7 +47,7 @@ def _passes(cells: Cells, test: Filter) -> NDArray[np.bool_]:
     elif test.matches is not None:
         passed = text.str.contains(test.matches)
     else:
-        passed = text.str.to_lowercase().is_in([each.lower() for each in test.equals])
+        passed = lowered(text).is_in([each.lower() for each in test.equals])
     return passed.fill_null(False).to_numpy()
 
 
@@ -61,7 +61,7 @@ def drafts(cells: Cells, source: Source) -> Iterator[Draft]:
         fallback = pl.repeat(text or None, cells.height, dtype=pl.String, eager=True)
         columns[field] = as_text(columns.get(field, fallback)).fill_null(fallback)
     if source.rename and "event" in columns:
-        columns["event"] = as_text(columns["event"]).str.to_lowercase().replace(source.rename)
+        columns["event"] = lowered(as_text(columns["event"])).replace(source.rename)
     events = pl.DataFrame(columns)
     paths = {field: pick.paths for field, pick in source.picks.items()}
     joined = {field for field, pick in source.picks.items() if pick.join}

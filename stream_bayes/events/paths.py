@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 from stream_bayes.events.json_text import parse
@@ -49,13 +51,13 @@ def pick(values: list[Any], paths: Collection[str]) -> Iterator[tuple[str, list[
     [('a.b', [1, 2, None])]
     """
     objects = values if set(map(type, values)) == {dict} else [_opened(each) for each in values]
-    heads = {path[:at] for path in paths for at, mark in enumerate(path + ".") if mark == "."}
+    heads = _heads(frozenset(paths))
     names = {key: name for key in set().union(*objects) if (name := normal(key)) in heads}
     if len(set(names.values())) < len(names):
         objects = [_respelt(each, names) for each in objects]
         names = {name: name for name in names.values()}
     for key, name in sorted(names.items()):
-        yield from descend(name, [each.get(key) for each in objects], paths)
+        yield from descend(name, list(map(dict.get, objects, repeat(key))), paths)
 
 
 def descend(
@@ -66,6 +68,11 @@ def descend(
         yield name, values
     if deeper := below(name, paths):
         yield from ((f"{name}.{path}", found) for path, found in pick(values, deeper))
+
+
+@lru_cache
+def _heads(paths: frozenset[str]) -> set[str]:
+    return {path[:at] for path in paths for at, mark in enumerate(path + ".") if mark == "."}
 
 
 def _opened(value: object) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from stream_bayes.events.cells import as_text, shown
+from stream_bayes.events.cells import as_text, lowered, shown
 from stream_bayes.events.limits import MAX_COUNT, MAX_MAGNITUDE, MAX_NAME_BYTES, MAX_SECONDS_AHEAD
 from stream_bayes.events.mapping import Draft
 from stream_bayes.events.needs import Needs
@@ -48,7 +48,7 @@ def _typed(column: pl.Series) -> pl.Series:
         return readable.cast(pl.Float64, strict=False)
     if column.name == "ts":
         return microseconds(column).alias("ts")
-    return as_text(column).str.to_lowercase() if column.name == "event" else as_text(column)
+    return lowered(as_text(column)) if column.name == "event" else as_text(column)
 
 
 def _rules(given: pl.DataFrame, needs: Needs, now: int) -> Iterator[_Rule]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from stream_bayes.events.arrow_messages import ArrowRows
 from stream_bayes.events.arrow_stream import FILE_MARK, STREAM_MARK, open_table
 from stream_bayes.events.entries import Entries, Value
-from stream_bayes.events.json_messages import JsonLines, as_lines
+from stream_bayes.events.json_messages import JsonLines, are_lines, as_lines
 from stream_bayes.events.limits import (
     MAX_ENTRY_BYTES,
     MAX_ENTRY_MESSAGES,
@@ -47,21 +47,27 @@ def split(entries: Entries, source: Source) -> Split:
     if result := _in_advance.pop(entries, None):
         return result
     result = Split()
-    payloads, *others = entries.values(source.payload) or [{}]
-    for other in others:
-        result.unreadable |= dict.fromkeys(other, f"{source.payload} must be given once")
-    flat = np.ones(len(entries), dtype=bool)
-    flat[list(result.unreadable)] = False
-    sorter = _Sorter(source)
-    for index, payload in payloads.items():
-        if flat[index] and _NOT_BLANK.search(payload):
-            flat[index] = False
-            try:
-                sorter.take(index, payload)
-            except Unreadable as error:
-                result.unreadable[index] = f"{source.payload} {error}"
+    flat, sorter = np.ones(len(entries), dtype=bool), _Sorter(source)
+    if found := entries.field(source.payload):
+        payloads, *others = found
+        for other in others:
+            flat[other.owners] = False
+            reason = f"{source.payload} must be given once"
+            result.unreadable |= dict.fromkeys(other.owners.tolist(), reason)
+        payloads = payloads.filter(flat[payloads.owners])
+        if not (entries.is_bulky or source.items) and (lone := are_lines(payloads.values)).any():
+            (owners, lines), payloads = payloads.filter(lone), payloads.filter(~lone)
+            flat[owners] = False
+            result.groups.append(JsonLines([("", lines)], owners, np.ones_like(owners)))
+        for index, payload in payloads.items():
+            if _NOT_BLANK.search(payload):
+                flat[index] = False
+                try:
+                    sorter.take(index, payload)
+                except Unreadable as error:
+                    result.unreadable[index] = f"{source.payload} {error}"
     if flat.any():
-        result.groups.append(Table.of_flat(entries, np.flatnonzero(flat), source.paths))
+        result.groups.insert(0, Table.of_flat(entries, np.flatnonzero(flat), source.paths))
     result.groups += sorter.groups()
     if len(entries) > 1 and sum(map(len, result.groups)) > _MOST_MESSAGES:
         raise TooMuch

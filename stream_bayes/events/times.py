@@ -31,7 +31,8 @@ def microseconds(column: pl.Series) -> pl.Series:
     else:
         column = column if column.dtype.is_numeric() else as_text(column)
         numbers = column.cast(pl.Float64, strict=False)
-        times = _from_unix(numbers)
+        any_number = numbers.null_count() < len(numbers)
+        times = _from_unix(numbers) if any_number else numbers.cast(pl.Int64)
         # 20240115 is a date in ISO 8601's short form, and nobody means August 1970 by it.
         short_date = numbers.is_between(19_000_101, 21_001_231).fill_null(False)
         if (written := (numbers.is_null() & column.is_not_null()) | short_date).any():

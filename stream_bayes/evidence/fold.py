@@ -82,17 +82,15 @@ def _drop_resends(
 ) -> tuple[Entries, Entries | None, Marks]:
     if name not in entries.names:
         return entries, None, marks(hash_bytes([]))
-    tokens = {
-        at: text for at, each in entries.values(name)[0].items() if (text := bytes(each).strip())
-    }
-    carries = np.zeros(len(entries), dtype=bool)
-    carries[list(tokens)] = True
-    hashes = hash_bytes(list(tokens.values())) ^ hash_bytes([stream.encode()])
+    field = entries.field(name)[0]
+    tokens = [bytes(each).strip() for each in field.listed()]
+    given = np.fromiter(map(bool, tokens), bool, len(tokens))
+    hashes = hash_bytes(tokens)[given] ^ hash_bytes([stream.encode()])
     fresh = seen.sets["tokens"].fresh(hashes)
     if fresh.all():
         return entries, None, marks(hashes)
-    resent = carries.copy()
-    resent[carries] = ~fresh
+    resent = np.zeros(len(entries), dtype=bool)
+    resent[field.owners[given]] = ~fresh
     return entries.filter(~resent), entries.filter(resent), marks(hashes[fresh])
 
 
@@ -103,7 +101,9 @@ def _with_defaults(events: pl.DataFrame, wide: bool) -> pl.DataFrame:
         count=pl.col("count").fill_null(1.0) if "count" in present else pl.lit(1.0),
     )
     # Of two messages with one id or user, the earlier in the stream counts.
-    return events.sort("order", maintain_order=wide) if present & {"id", "user"} else events
+    if present & {"id", "user"} and not events["order"].is_sorted():
+        return events.sort("order", maintain_order=wide)
+    return events
 
 
 def _messages(events: pl.DataFrame, wide: bool) -> int:

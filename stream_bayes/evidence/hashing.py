@@ -1,5 +1,7 @@
 """Hashes that are stored, and so come from fixed algorithms and not from Polars or Python."""
 
+from functools import reduce
+from itertools import chain
 from zlib import crc32
 
 import numpy as np
@@ -7,7 +9,10 @@ import polars as pl
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from stream_bayes.events.arrays import as_arrow, as_series, distinct
+
 Hashes = NDArray[np.uint64]
+_SEPARATOR, _BLOCK = pl.lit(b"\xff"), 4096
 
 
 def hash_bytes(values: list[bytes]) -> Hashes:
@@ -16,18 +21,19 @@ def hash_bytes(values: list[bytes]) -> Hashes:
 
 def hash_rows(frame: pl.DataFrame, columns: list[str]) -> Hashes:
     """XXH3 of each row's texts, joined by the byte 0xFF, which UTF-8 never holds."""
-    joined = pl.col(columns[0]).cast(pl.Binary)
-    for name in columns[1:]:
-        joined = joined + pl.lit(b"\xff") + pl.col(name).cast(pl.Binary)
-    return hash_bytes(frame.select(joined).to_series().to_list())
+    parts = [pl.col(name).cast(pl.Binary) for name in columns]
+    # The short ones in the middle first, so that the long ones are copied least.
+    middle = reduce(lambda left, right: left + right + _SEPARATOR, parts[1:-1], _SEPARATOR)
+    joined = parts[0] + middle + parts[-1]
+    # In blocks, so that the objects stay in the cache.
+    texts = frame.select(joined).to_series()
+    blocks = (texts.slice(start, _BLOCK).to_list() for start in range(0, len(texts), _BLOCK))
+    return np.fromiter(map(xxh3_64_intdigest, chain.from_iterable(blocks)), np.uint64, len(texts))
 
 
 def campaign_tags(campaigns: pl.Series) -> NDArray[np.uint32]:
     """CRC-32 of each name, which decides the campaign's partition and shard."""
-    names = campaigns.unique()
-    tags = np.fromiter(map(crc32, names.cast(pl.Binary).to_list()), np.uint32, len(names))
-    return (
-        campaigns.replace_strict(names, tags, return_dtype=pl.UInt32).to_numpy()
-        if len(tags)
-        else tags
-    )
+    if campaigns.is_empty():
+        return np.empty(0, np.uint32)
+    codes, names = distinct(as_arrow(campaigns.cast(pl.Binary)))
+    return np.fromiter(map(crc32, as_series(names).to_list()), np.uint32, len(names)).take(codes)

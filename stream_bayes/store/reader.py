@@ -1,10 +1,9 @@
 """Reading streams by cursor, in calls that never hold Redis for long."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from stream_bayes.events.entries import BULKY_BYTES, Entries
+from stream_bayes.events.garbage import no_garbage_collection
 from stream_bayes.store.link import Argument, Link, script
 from stream_bayes.store.pages import Page, ParsedPage, read_page
 
@@ -34,7 +33,7 @@ class Reader:
         first, self.behind = not self.behind, False
         if first:
             self._link.free_buffers()
-        with _no_garbage_collection():
+        with no_garbage_collection():
             return {
                 name.decode(): self._catch_up(
                     name.decode(), ParsedPage(rows), count, len(reply), first
@@ -90,15 +89,3 @@ def _is_full(size: int, count: int, first: bool) -> bool:
 def _next_count(page: Page, present: int, grow: bool) -> int:
     entry_bytes = max(page.size // page.count, page.largest_ahead // 2, 1)
     return max(min(4 * present if grow else present, _CALL_BYTES // entry_bytes, _CALL_ENTRIES), 1)
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A reply is two lists an entry. Searching them for cycles takes longer than reading them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

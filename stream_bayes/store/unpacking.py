@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_bayes.events.arrays import take
+from stream_bayes.events.arrays import spans, take
 from stream_bayes.events.entries import Entries, Indices, Value
 
 _MOST_FIELDS, _MOST_SPELLINGS, _LONGEST_NAME = 100, 100, 100
@@ -115,6 +115,4 @@ def _names(
 
 def _strings(data: NDArray[np.uint8], bounds: NDArray[np.int32]) -> pa.ChunkedArray:
     # Every second span is a string, and the others are the protocol between them.
-    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-    spans = pa.Array.from_buffers(pa.binary(), bounds.size - 1, buffers)
-    return take(pa.chunked_array([spans]), np.arange(0, bounds.size, 2))
+    return take(pa.chunked_array([spans(data, bounds)]), np.arange(0, bounds.size, 2))
