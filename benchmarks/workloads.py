@@ -88,7 +88,7 @@ def with_tokens(frame: pl.DataFrame) -> Iterator[Fields]:
 def shuffled(frame: pl.DataFrame) -> Iterator[Fields]:
     """Plain entries whose fields come in any order, and some of which have fields to spare."""
     random = np.random.default_rng()
-    spare = [("count", "1"), ("region", "eu-west"), ("agent", "Mozilla/5.0 (X11; Linux)")]
+    spare = [("count", "1"), ("accept", "*/*"), ("agent", "Mozilla/5.0 (X11; Linux)")]
     width = frame.width + len(spare)
     layouts = [
         [

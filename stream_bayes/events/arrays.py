@@ -80,6 +80,19 @@ def as_series(column: pa.Array | pa.ChunkedArray, chosen: NDArray[Any] | None = 
     return series.dt.total_seconds(fractional=True) if series.dtype == pl.Duration else series
 
 
+def places_of(mark: bytes, data: bytes | NDArray[np.uint8]) -> NDArray[np.intp]:
+    """Where a byte occurs."""
+    marked = np.frombuffer(data, np.uint8) == ord(mark)
+    # Searching by eights is several times as fast, and is right if no eight has two marks.
+    whole = len(marked) // 8 * 8
+    eights = marked[:whole].view("<u8")
+    found = np.flatnonzero(eights != 0)
+    if len(found) < np.count_nonzero(marked[:whole]):
+        return np.flatnonzero(marked)
+    places = 8 * found + (np.bitwise_count(eights.take(found) - 1) >> 3)
+    return np.concatenate([places, whole + np.flatnonzero(marked[whole:])])
+
+
 def ranges(starts: NDArray[np.intp], sizes: NDArray[np.intp]) -> NDArray[np.intp]:
     """The numbers in all of these ranges."""
     shifts: NDArray[np.intp] = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from stream_bayes.events.paths import Conflict
 
 _SHOWN_CHARACTERS = 60
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def shown(value: object) -> str:
     """A value as a reason quotes it: short, and on one line."""
     if isinstance(value, bytes):
         value = value[: 4 * _SHOWN_CHARACTERS].decode(errors="backslashreplace")
-    text = json.dumps(value, ensure_ascii=False, default=str)
+    text = _as_json(value)
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 1] + "…"
 
 
@@ -108,7 +109,7 @@ class Cells:
             if value:
                 self.faults.setdefault(path, {})[row] = shown(value), "it must be text or a number"
             # A filter may still search it.
-            return json.dumps(value, ensure_ascii=False, default=str) if value else None
+            return _as_json(value) if value else None
         else:
             return str(value).removesuffix(".0")
         self.faults.setdefault(path, {})[row] = fault

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import iadd
+from string import digits
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_bayes.events.arrays import as_series, binary, ranges, take
+from stream_bayes.events.arrays import POOL, as_numpy, as_series, binary, ranges, take
 from stream_bayes.events.limits import MAX_SECONDS_AHEAD
 from stream_bayes.events.paths import normal
 
@@ -34,11 +35,8 @@ class Field(NamedTuple):
             return self
         return Field(self.owners[keep], _at(self.values, np.flatnonzero(keep)))
 
-    def listed(self) -> list[Value]:
-        return _listed(self.values)
-
     def items(self) -> Iterator[tuple[int, Value]]:
-        return zip(self.owners.tolist(), self.listed(), strict=True)
+        return zip(self.owners.tolist(), _listed(self.values), strict=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +101,12 @@ class Entries:
         return self._chosen(np.flatnonzero(keep))
 
     def halves(self) -> tuple[Self, Self]:
-        first, second = np.split(np.arange(len(self)), [len(self) // 2])
-        return self._chosen(first), self._chosen(second)
+        half = len(self) // 2
+        fields = int(self.widths[:half].sum())
+        return (
+            self._sliced(slice(half), slice(fields)),
+            self._sliced(slice(half, None), slice(fields, None)),
+        )
 
     def rows(self, indices: Indices) -> list[tuple[bytes, list[bytes]]]:
         """These entries, whose indices rise, as `of` takes them."""
@@ -160,9 +162,11 @@ class Entries:
     def arrivals(self, indices: Indices, now: int) -> Indices:
         """When these entries reached Redis, in microseconds."""
         order = np.argsort(indices)
-        ids = as_series(take(self.ids, indices[order])).cast(pl.String)
+        ids = take(self.ids, indices[order]).cast(pa.string(), safe=False)
+        for tail in (digits, "-"):
+            ids = pa.compute.ascii_rtrim(ids, tail, memory_pool=POOL)
         millis = np.empty(len(indices), np.uint64)
-        millis[order] = ids.str.split_exact("-", 0).struct[0].cast(pl.UInt64).to_numpy()
+        millis[order] = as_numpy(ids.cast(pa.uint64()))
         # A producer may choose ids that are no times at all.
         plausible = millis <= now // 1000 + MAX_SECONDS_AHEAD * 1000
         return np.where(plausible, millis.astype(np.int64) * 1000, now)
@@ -174,6 +178,10 @@ class Entries:
     @cached_property
     def _owners(self) -> Indices:
         return np.repeat(np.arange(len(self)), self.widths)
+
+    def _sliced(self, entries: slice, fields: slice) -> Self:
+        ids, widths = self.ids[entries], self.widths[entries]
+        return type(self)(ids, widths, self.spellings, self.codes[fields], self.contents[fields])
 
     def _chosen(self, indices: Indices) -> Self:
         widths = self.widths[indices]

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_bayes.events.arrays import as_series, spans
+from stream_bayes.events.arrays import as_series, places_of, spans
 from stream_bayes.events.cells import Cells, shown
 from stream_bayes.events.entries import Indices
 from stream_bayes.events.garbage import no_garbage_collection
@@ -33,7 +33,7 @@ def as_lines(payload: bytes, items: str | None) -> bytes:
     first_line_end = payload.find(b"\n")
     if payload.startswith(b"["):
         if first_line_end < 0 or not _starts_lines(payload, first_line_end):
-            payload = b"\n".join(map(_one_line, elements(payload.rstrip())))
+            payload = elements(_one_line(payload.rstrip()))
     elif first_line_end >= 0 and not is_json(payload[:first_line_end]) and is_json(payload):
         payload = _one_line(payload)
     if items:
@@ -72,7 +72,7 @@ def _unpacked(line: bytes, items: str) -> bytes:
         key = re.escape(items.rpartition(".")[2].encode())
         if opening := re.search(rb'(?i)"%b"\s*:\s*\[' % key, line):
             with suppress(Unreadable):
-                return b"\n".join(elements(line[opening.end() - 1 :], followed=True))
+                return elements(line[opening.end() - 1 :], followed=True)
     return line
 
 
@@ -111,8 +111,7 @@ def _lines(payloads: list[bytes]) -> tuple[pa.Array, Indices]:
     """All the lines, and how many each payload has."""
     parts = [payload if payload.endswith(b"\n") else payload + b"\n" for payload in payloads]
     text = b"".join(parts)
-    breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
-    ends = np.concatenate([[0], breaks + 1], dtype=np.int32)
+    ends = np.concatenate([[0], places_of(b"\n", text) + 1], dtype=np.int32)
     edges = ends.searchsorted(list(accumulate(map(len, parts), initial=0)))
     return spans(text, ends), edges[1:] - edges[:-1]
 

@@ -64,14 +64,14 @@ def is_json(text: bytes) -> bool:
     return not isinstance(_parse_or_fail(text), Unreadable)
 
 
-def elements(array: bytes, *, followed: bool = False) -> list[bytes]:
-    """The text of each element, valid or not, of an array whose brackets and quotes pair up.
+def elements(array: bytes, *, followed: bool = False) -> bytes:
+    r"""A line for each element, valid or not, of a one-line array whose brackets and quotes pair up.
 
     >>> elements(b'[{"a": NaN}, {"b": "],"},]')
-    [b'{"a": NaN}', b'{"b": "],"}']
+    b'{"a": NaN}\n{"b": "],"}'
     """
     try:
-        return list(map(bytes, _decode_array(array)))
+        return b"\n".join(_decode_array(array))
     except _FAILURES as error:
         reason = _why(array, error)
     found, depth, start = [], 0, 1
@@ -84,7 +84,7 @@ def elements(array: bytes, *, followed: bool = False) -> list[bytes]:
             break
     if depth or (start != len(array) and not followed):
         raise Unreadable(reason)
-    return [element for element in found if element]
+    return b"\n".join(filter(None, found))
 
 
 def _too_deep(text: bytes) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from stream_bayes.events.arrays import as_series
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.entries import Entries
 from stream_bayes.events.rejection import Rejection
@@ -82,15 +83,15 @@ def _drop_resends(
 ) -> tuple[Entries, Entries | None, Marks]:
     if name not in entries.names:
         return entries, None, marks(hash_bytes([]))
-    field = entries.field(name)[0]
-    tokens = [bytes(each).strip() for each in field.listed()]
+    column = as_series(entries.columns(name)[0]).fill_null(b"")
+    tokens = list(map(bytes.strip, column.to_list()))
     given = np.fromiter(map(bool, tokens), bool, len(tokens))
     hashes = hash_bytes(tokens)[given] ^ hash_bytes([stream.encode()])
     fresh = seen.sets["tokens"].fresh(hashes)
     if fresh.all():
         return entries, None, marks(hashes)
-    resent = np.zeros(len(entries), dtype=bool)
-    resent[field.owners[given]] = ~fresh
+    resent = given.copy()
+    resent[given] = ~fresh
     return entries.filter(~resent), entries.filter(resent), marks(hashes[fresh])
 
 

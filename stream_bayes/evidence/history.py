@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 from stream_bayes.events.arrays import ranges
 from stream_bayes.evidence import buckets, tallies
 from stream_bayes.evidence.hashing import Hashes
+from stream_bayes.evidence.parts import PARTS, parts_of
 
 Indices = NDArray[np.intp]
 
 SERIES_ID = pl.struct(tallies.SERIES).hash().alias("series")
 _NOT_HELD = ("key", "series", *tallies.BUCKETED, "onset")
-# Parts merge one at a time, which bounds both the pause and the extra memory.
-_PARTS, _MERGES_AT_ONCE, _MOST_RUNS = 16, 4, 3
+_MERGES_AT_ONCE, _MOST_RUNS = 4, 3
 _LARGE_MERGE = 300_000
-_PART_STARTS = np.arange(1, _PARTS, dtype=np.uint64) << np.uint64(60)
 
 
 def matches(ordered: Hashes, keys: Hashes) -> Indices:
@@ -77,15 +76,14 @@ class History:
     """Each part of the keys has one old run and a few young ones, all in order of key."""
 
     def __init__(self) -> None:
-        self._parts: list[list[Past]] = [[] for _ in range(_PARTS)]
+        self._parts: list[list[Past]] = [[] for _ in range(PARTS)]
         self._scattered: dict[int, int] = {}
         """The parts whose old run is still in pieces, with their number."""
 
     def add(self, past: Past) -> None:
         order = np.argsort(past.keys, kind="stable")
-        cuts = past.keys[order].searchsorted(_PART_STARTS)
-        for runs, stretches in zip(self._parts, np.split(order, cuts), strict=True):
-            if len(stretches):
+        for runs, part in zip(self._parts, parts_of(past.keys[order]), strict=True):
+            if len(stretches := order[part]):
                 runs.append(past.chosen(stretches))
 
     def loaded(self) -> None:
@@ -114,7 +112,7 @@ class History:
     def of(self, keys: Hashes) -> list[Past]:
         self._gather_a_part()
         ordered = np.sort(keys)
-        parts = zip(self._parts, np.split(ordered, ordered.searchsorted(_PART_STARTS)), strict=True)
+        parts = zip(self._parts, (ordered[part] for part in parts_of(ordered)), strict=True)
         found = ((run, matches(run.keys, own)) for runs, own in parts if len(own) for run in runs)
         return [run.chosen(stretches) for run, stretches in found if len(stretches)]
 

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.evidence.hashing import Hashes
+from stream_bayes.evidence.parts import PARTS, parts_of
 from stream_bayes.evidence.spending import Spending
 
 KINDS = ("tokens", "ids", "users")
@@ -15,10 +16,6 @@ TOKEN_SECONDS = 15 * 60
 MARK = np.dtype([("campaign", "<u4"), ("hash", "<u8")])
 """The stored form of one hash. Its campaign's tag lets it be moved with the campaign."""
 Marks = NDArray[np.void]
-
-# Parts merge and expire one at a time, which bounds both the pause and the extra memory.
-_PARTS = 16
-_PART_STARTS = np.arange(1, _PARTS, dtype=np.uint64) << np.uint64(60)
 
 
 def marks(hashes: Hashes, campaigns: NDArray[np.uint32] | int = 0) -> Marks:
@@ -36,7 +33,7 @@ class SeenSet:
     """Hashes in a few sorted runs, with the second at which each was added: 12 bytes apiece."""
 
     def __init__(self) -> None:
-        self._parts: list[list[_Run]] = [[] for _ in range(_PARTS)]
+        self._parts: list[list[_Run]] = [[] for _ in range(PARTS)]
         self.oldest: int | None = None
 
     def __len__(self) -> int:
@@ -50,10 +47,9 @@ class SeenSet:
         order = np.argsort(hashes)
         ordered = hashes[order]
         starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
-        known = [
-            _holds(runs, part)
-            for runs, part in zip(self._parts, _cut(ordered[starts]), strict=True)
-        ]
+        different = ordered[starts]
+        parts = zip(self._parts, parts_of(different), strict=True)
+        known = [_holds(runs, different[part]) for runs, part in parts]
         result[np.minimum.reduceat(order, starts)] = ~np.concatenate(known)
         return result
 
@@ -65,10 +61,11 @@ class SeenSet:
         if not len(hashes):
             return
         self.oldest = at if self.oldest is None else min(self.oldest, at)
-        for number, part in enumerate(_cut(np.sort(hashes))):
+        ordered = np.sort(hashes)
+        for number, part in enumerate(parts_of(ordered)):
             runs = self._parts[number]
-            if len(part):
-                runs.append(_Run(part.copy(), np.full(len(part), at, np.uint32)))
+            if len(own := ordered[part]):
+                runs.append(_Run(own.copy(), np.full(len(own), at, np.uint32)))
             # Each part has a ratio of its own, or all would reach their largest merge at once.
             ratio = 3 + number / 8
             while len(runs) > 1 and len(runs[-2].hashes) < ratio * len(runs[-1].hashes):
@@ -81,11 +78,6 @@ class SeenSet:
         self.oldest = min(
             (int(run.stamps.min()) for runs in self._parts for run in runs), default=None
         )
-
-
-def _cut(ordered: Hashes) -> list[Hashes]:
-    bounds = [0, *np.searchsorted(ordered, _PART_STARTS).tolist(), len(ordered)]
-    return [ordered[bounds[part] : bounds[part + 1]] for part in range(_PARTS)]
 
 
 def _holds(runs: list[_Run], hashes: Hashes) -> NDArray[np.bool_]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_bayes.events.arrays import spans, take
+from stream_bayes.events.arrays import places_of, spans, take
 from stream_bayes.events.entries import Entries, Indices, Value
 
 _MOST_FIELDS, _MOST_SPELLINGS, _LONGEST_NAME = 100, 100, 100
@@ -45,17 +45,14 @@ def batch_rows(replies: memoryview) -> tuple[list[tuple[bytes, list[Value]]], me
 def unpack(reply: memoryview, count: int) -> Entries | None:
     """Many small entries: find where each starts, then step through the fields of all at once.
 
-    None if a name or value holds a star, or if the entries have very many field names.
+    None if a name or value looks like protocol, or if the entries have very many field names.
     """
     data = np.frombuffer(reply, np.uint8)[len(b"*%d\r\n" % count) :]
-    # Each entry has two arrays. If there is no other star, these are their headers.
-    starred = data == ord("*")
-    if np.count_nonzero(starred) != 2 * count:
-        return None
-    # They lie over eight bytes apart, and searching by eights is five times as fast.
-    eights = starred[: len(data) // 8 * 8].view("<u8")
-    found = np.flatnonzero(eights != 0)
-    stars = 8 * found + (np.bitwise_count(eights.take(found) - 1) >> 3)
+    # Each entry has two arrays. If nothing else looks like the header of one, these are theirs.
+    if len(stars := places_of(b"*", data)) != 2 * count:
+        stars = stars[(data[stars - 1] == ord("\n")) & (data[stars + 1] - ord("0") < 10)]
+        if len(stars) != 2 * count:
+            return None
     ids = np.empty((count, 2), np.int32)
     ids[:, 0], ids[:, 1] = _header(data, stars[::2] + _ENTRY_HEADER)[1], stars[1::2] - _LINE_END
     items, at = _header(data, stars[1::2])
@@ -72,7 +69,7 @@ def unpack(reply: memoryview, count: int) -> Entries | None:
         sizes, at = _header(data, at)
         values[:, 0][slots], values[:, 1][slots] = at, at + sizes
         at, slots = at + sizes + _LINE_END, slots + 1
-        if not (more := slots < ends).all():
+        if len(more := np.flatnonzero(slots < ends)) < len(slots):
             at, slots, ends = at[more], slots[more], ends[more]
     return Entries(_strings(data, ids), widths, list(spellings), codes, _strings(data, values))
 
@@ -108,8 +105,10 @@ def _names(
         code = spellings.setdefault(name, len(spellings))
         if len(rows) == len(codes) and same.all():
             return np.full(len(at), code, np.uint8), at + length
-        codes[rows[same]], after[rows[same]] = code, at[same] + length
-        rows, at = rows[~same], at[~same]
+        # Indices, as a mask of no pattern is several times as slow.
+        these, others = np.flatnonzero(same), np.flatnonzero(~same)
+        codes[rows[these]], after[rows[these]] = code, at[these] + length
+        rows, at = rows[others], at[others]
     return codes, after
 
 
