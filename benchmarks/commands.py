@@ -38,6 +38,8 @@ _LINES = [
     "retract --campaign campaign-1{} --from 2020-01-01 --to 2100-01-01 --yes",
     "archive archive-{} --campaign campaign-2",
     "restore archive-{} --merge",
+    "backup backup-{}",
+    "restore backup-{0} --namespace copy{0}",
     "demo --seconds 0",
 ]
 

@@ -1,6 +1,7 @@
 """The fast ways of reading give exactly what the plain ways give."""
 
 from datetime import UTC, datetime, timedelta, timezone
+from zlib import crc32
 
 import numpy as np
 import polars as pl
@@ -8,9 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import add, event, ledger, rate
+from xxhash import xxh3_64_intdigest
 
-from stream_bayes import Worker
+from stream_bayes import Client, Worker
+from stream_bayes.events import decode
+from stream_bayes.events.arrays import places_of
 from stream_bayes.events.times import microseconds
+from stream_bayes.evidence.hashing import campaign_tags, hash_rows
 from stream_bayes.store import pages, reader, unpacking
 
 pytestmark = pytest.mark.soak
@@ -48,6 +53,48 @@ def test_values_that_look_like_the_protocol_are_read_as_values(rows):
 def test_ordinary_values_take_the_fast_way(rows):
     entries = unpacking.unpack(memoryview(reply_for(rows)), len(rows))
     assert [items for _, items in entries.rows(np.arange(len(rows)))] == rows
+
+
+def test_a_star_in_a_value_does_not_bar_the_fast_way():
+    rows = [[b"accept", b"*/*", b"user", b"a***z", b"sum", b"3*2"]] * 3
+    entries = unpacking.unpack(memoryview(reply_for(rows)), len(rows))
+    assert [items for _, items in entries.rows(np.arange(len(rows)))] == rows
+
+
+@given(gaps=st.lists(st.integers(0, 20), max_size=8))
+def test_a_byte_is_found_however_often_it_occurs(gaps):
+    text = b"\n".join(b"x" * gap for gap in gaps)
+    assert places_of(b"\n", text).tolist() == [at for at, byte in enumerate(text) if byte == 10]
+
+
+@given(rows=st.lists(st.tuples(*[st.text(max_size=20)] * 4), max_size=5))
+def test_stored_hashes_follow_their_stated_algorithms(rows):
+    frame = pl.DataFrame(rows, dict.fromkeys("abcd", pl.String), orient="row")
+    joined = (b"\xff".join(text.encode() for text in row) for row in rows)
+    assert hash_rows(frame, frame.columns).tolist() == list(map(xxh3_64_intdigest, joined))
+    assert campaign_tags(frame["a"]).tolist() == [crc32(row[0].encode()) for row in rows]
+
+
+@pytest.mark.parametrize("form", ["flat", "object", "lines", "arrow"])
+def test_a_batch_of_too_many_ids_is_counted_in_parts(fake, monkeypatch, form):
+    monkeypatch.setattr(decode, "_MOST_ROWS", 3)
+    for _ in range(4):
+        add(fake, [event("c", "impression", id=f"e{number}") for number in range(5)], form)
+    Worker(fake).drain()
+    assert (rate(fake, "ctr:c"), ledger(fake)) == ((0, 5), {"applied": 5, "duplicates": 15})
+
+
+@pytest.mark.parametrize("form", ["object", "lines"])
+def test_a_field_or_a_fault_far_into_many_lines_stays_with_its_message(fake, form):
+    events = [event("c", "impression", note=number) for number in range(2500)]
+    events[1500] = event("c", "click", count=7)
+    events[2400] = event({"name": "c"}, "click")
+    ids = add(fake, events, form)
+    Worker(fake).drain()
+    (rejected,) = Client(fake).rejected()
+    assert rate(fake, "ctr:c") == (7, 2498)
+    place = (ids[0].decode(), 2401) if form == "lines" else (ids[2400].decode(), None)
+    assert (rejected.entry, rejected.position) == place
 
 
 def test_a_backlog_with_a_false_last_id_in_every_entry_is_read_whole(real):

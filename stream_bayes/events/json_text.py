@@ -65,7 +65,7 @@ def is_json(text: bytes) -> bool:
 
 
 def elements(array: bytes, *, followed: bool = False) -> bytes:
-    r"""A line for each element, valid or not, of a one-line array whose brackets and quotes pair up.
+    r"""A line for each element, valid or not, of a one-line array whose marks pair up.
 
     >>> elements(b'[{"a": NaN}, {"b": "],"},]')
     b'{"a": NaN}\n{"b": "],"}'

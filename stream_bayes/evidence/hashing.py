@@ -20,7 +20,7 @@ def hash_bytes(values: list[bytes]) -> Hashes:
 
 
 def hash_rows(frame: pl.DataFrame, columns: list[str]) -> Hashes:
-    """XXH3 of each row's texts, joined by the byte 0xFF, which UTF-8 never holds."""
+    """XXH3 of each row's two or more texts, joined by the byte 0xFF, which UTF-8 never holds."""
     parts = [pl.col(name).cast(pl.Binary) for name in columns]
     # The short ones in the middle first, so that the long ones are copied least.
     middle = reduce(lambda left, right: left + right + _SEPARATOR, parts[1:-1], _SEPARATOR)
