@@ -4,10 +4,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
+from threading import Thread
 
 import web
 import workloads as w
@@ -27,6 +30,7 @@ _LINES = [
     "plot campaign-0",
     "status",
     "alerts",
+    "forward --drain --webhook {webhook}",
     "config check",
     "send campaign-0 click",
     "analyze events-{}.csv",
@@ -50,18 +54,36 @@ def measure(bench: Bench) -> Iterator[str]:
     Worker(bench.redis, Config.of({"metrics": w.ONE_METRIC})).drain()
     lines = [line for line in _LINES if find_spec("matplotlib") or not line.startswith("plot")]
     times: dict[str, list[float]] = {line: [] for line in lines}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _webhook() as webhook:
         for number in range(bench.rounds):
             w.events(1000).write_csv(Path(folder, f"events-{number}.csv"))
             for line in lines:
-                times[line].append(timed(1, _run, line.format(number), bench.url, folder))
+                filled = line.format(number, webhook=webhook)
+                times[line].append(timed(1, _run, filled, bench.url, folder))
     yield f"Commands, with {client.status().campaigns:,} campaigns of two variants:"
     for line, seconds in times.items():
         target = f"  target {_TARGETS[line]}" if line in _TARGETS else ""
-        yield f"  {median(seconds):5.2f} s  {line.format(0)}{target}"
+        yield f"  {median(seconds):5.2f} s  {line.format(0, webhook='URL')}{target}"
     for command in ("serve", "up"):
         seconds = median(_first_answer(bench.url, command) for _ in range(bench.rounds))
         yield f"  {seconds:5.2f} s  {command}, to its first answer"
+
+
+class _Accepting(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(204)
+        self.end_headers()
+
+
+@contextmanager
+def _webhook() -> Iterator[str]:
+    with HTTPServer(("127.0.0.1", 0), _Accepting) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
 
 
 def _run(line: str, url: str, folder: str) -> None:

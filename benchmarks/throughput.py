@@ -86,5 +86,7 @@ CASES = {
     "users": Case(
         "plain with user, default configuration", None, traffic={"users": True}, metrics={}
     ),
+    "odd-times": Case("plain, id and ts of two forms", form=w.odd_times, traffic=_IDS),
+    "polars": Case("Arrow from Polars", 1, w.tables, 10 * _MILLION),
     "small": Case("plain, a small backlog", events=20_000),
 }

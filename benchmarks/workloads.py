@@ -103,6 +103,13 @@ def shuffled(frame: pl.DataFrame) -> Iterator[Fields]:
         yield [item for at in layouts[layout] for item in fields[at]]
 
 
+def odd_times(frame: pl.DataFrame) -> Iterator[Fields]:
+    """Plain entries, with one time in a hundred written to the nanosecond and with no zone."""
+    odd = pl.Series(np.random.default_rng().random(frame.height) < 0.01)
+    ts = pl.col("ts")
+    return plain(frame.with_columns(ts=pl.when(odd).then(ts.str.head(-1) + "456789").otherwise(ts)))
+
+
 def json_objects(frame: pl.DataFrame) -> Iterator[Fields]:
     return (["data", line] for line in frame.write_ndjson().splitlines())
 
@@ -148,6 +155,12 @@ def arrow(frame: pl.DataFrame) -> Iterator[Fields]:
         with pa.ipc.new_stream(sink, schema) as writer:
             writer.write_table(part.to_arrow().cast(schema))
         yield ["data", sink.getvalue().to_pybytes()]
+
+
+def tables(frame: pl.DataFrame) -> Iterator[Fields]:
+    """Arrow with string views, as Polars writes it."""
+    for part in frame.iter_slices(10_000):
+        yield ["data", part.write_ipc_stream(None).getvalue()]
 
 
 def packed(stream: str, entries: Iterable[Fields]) -> bytes:

@@ -123,3 +123,10 @@ def test_a_time_is_the_same_alone_and_among_others(moments, between):
     texts = [each.isoformat(between) for each in moments]
     assert microseconds(pl.Series(texts)).to_list() == expected
     assert microseconds(pl.Series([*texts, "x", "1"])).to_list() == [*expected, None, 1_000_000]
+
+
+@given(moments=st.lists(st.datetimes(datetime(2, 1, 1)), min_size=1, max_size=3))
+def test_nanoseconds_are_dropped_in_any_year(moments):
+    expected = [(each - datetime(1970, 1, 1)) // timedelta(microseconds=1) for each in moments]
+    texts = [each.isoformat(timespec="microseconds") + "789Z" for each in moments]
+    assert microseconds(pl.Series(texts)).to_list() == expected

@@ -84,8 +84,10 @@ def arrow_payloads(events: object) -> Iterator[tuple[bytes, int]]:
         raise InputError(f"the table cannot be converted to Arrow: {error}") from None
     # A slice of a categorical column would carry all of its categories.
     table = table.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    # The newer layout of texts takes a worker several times as long to validate.
+    write = partial(pl.DataFrame.write_ipc_stream, file=None, compat_level=pl.CompatLevel.oldest())
     for chunk in table.iter_slices(ENTRY_MESSAGES):
-        yield from within_size(chunk, lambda part: part.write_ipc_stream(None).getvalue())
+        yield from within_size(chunk, lambda part: write(part).getvalue())
 
 
 def within_size(chunk: Any, encode: Any) -> Iterator[tuple[bytes, int]]:

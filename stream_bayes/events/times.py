@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -67,12 +68,29 @@ def _from_iso(texts: pl.Series, places: pl.Series) -> pl.Series:
 
 def _parse_all(texts: pl.Series) -> pl.Series:
     # Arrow is twenty times as fast, but knows fewer forms and takes a column whole or not at all.
+    if (parsed := _by_arrow(texts)) is not None:
+        return parsed
+    # Texts of one length and ending are mostly of one form, so the odd ones slow only their like.
+    parsed, text = pl.Series(dtype=pl.Int64).clear(len(texts)), pl.col("text")
+    numbered = texts.to_frame("text").with_row_index()
+    for _, alike in numbered.group_by(size=text.str.len_bytes(), utc=text.str.ends_with("Z")):
+        found = _by_arrow(alike["text"])
+        parsed.scatter(alike["index"], _by_python(alike["text"]) if found is None else found)
+    return parsed
+
+
+def _by_arrow(texts: pl.Series) -> pl.Series | None:
     column = texts.to_arrow(compat_level=pl.CompatLevel.oldest())
-    for zone in ("UTC", None):
+    for unit, zone in product(("us", "ns"), ("UTC", None)):
         with suppress(pa.ArrowInvalid):
             # It reads on after a failure, so the first text is tried alone.
-            column[:1].cast(pa.timestamp("us", zone))
-            return as_series(column.cast(pa.timestamp("us", zone))).to_physical()
+            column[:1].cast(pa.timestamp(unit, zone))
+            times = as_series(column.cast(pa.timestamp(unit, zone))).to_physical()
+            return times // 1000 if unit == "ns" else times
+    return None
+
+
+def _by_python(texts: pl.Series) -> pl.Series:
     listed = texts.to_list()
     known = {text: _parse(text) for text in set(listed)}
     return pl.Series(list(map(known.__getitem__, listed)), dtype=pl.Int64)

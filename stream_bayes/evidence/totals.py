@@ -126,8 +126,13 @@ class Totals:
             fresh = tallies.add([recent], (*_NAMED, "start", "imported"))
             self._history.add(Past.of_rows(fresh.with_columns(SERIES_ID).sort("series")))
             self._history.tidy(self._clock())
-            frames = [fresh.drop("timed"), *([] if self._settled is None else [self._settled])]
-            self._replace_settled(tallies.add(frames, _NAMED))
+            changed, kept = [fresh.drop("timed")], []
+            if self._settled is not None:
+                # Adding costs most, so campaigns that have nothing new are spared it.
+                touched = self._settled["key"].is_in(fresh["key"].implode())
+                changed.append(self._settled.filter(touched))
+                kept.append(self._settled.filter(~touched))
+            self._replace_settled(tallies.stack([*kept, tallies.add(changed, _NAMED)]))
             self._recent, self._recent_rows, self._unsettled_keys = [], 0, set()
 
     def _replace_settled(self, lifetimes: pl.DataFrame) -> None:
