@@ -79,8 +79,8 @@ def _chunks(
 
 def _waits(redis: Redis, chunks: list[_Chunk], rate: float, seconds: float) -> str:
     """From just before each XADD to the busiest campaign, until a reader sees it in the hash."""
-    while Client(redis).status().backlog:
-        time.sleep(0.1)
+    # This returns once the running worker has published all that came before.
+    Worker(redis).drain()
     time.sleep(seconds / 10)
     sent, probes, seen, events = [], [], [_look(redis)], 0
     before, started = seen[0][1], time.perf_counter()
