@@ -22,7 +22,7 @@ def measure(bench: Bench) -> Iterator[str]:
     with live.worker(url, workloads.VIEWS) as first:
         tallies = sum(_send(client, part) for part in _history(count))
         # A log of many small records is the slowest to load.
-        busy = live.latency_of(redis, 60 * bench.scale, count)
+        busy = live.latency_of(redis, 30 * bench.scale, count)
         with live.worker(url, workloads.VIEWS, standby=True) as second:
             _trim(redis)
             peak, stored = (

@@ -40,7 +40,7 @@ class _Chunk(NamedTuple):
 
 def latency(bench: Bench) -> Iterator[str]:
     with worker(bench.url, workloads.ONE_METRIC):
-        yield f"{latency_of(bench.redis, 20 * bench.scale, workloads.CAMPAIGNS)}  target p99 25 ms"
+        yield f"{latency_of(bench.redis, 15 * bench.scale, workloads.CAMPAIGNS)}  target p99 25 ms"
 
 
 def latency_of(redis: Redis, seconds: float, campaigns: int) -> str:
@@ -108,7 +108,7 @@ def _waits(redis: Redis, chunks: list[_Chunk], rate: float, seconds: float) -> s
 
 
 def idle(bench: Bench) -> Iterator[str]:
-    seconds = 20 * bench.scale
+    seconds = 15 * bench.scale
     Client(bench.redis).send_many(workloads.events(1_000_000))
     with worker(bench.url, workloads.ONE_METRIC) as running:
         time.sleep(seconds / 10)

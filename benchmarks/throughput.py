@@ -23,11 +23,13 @@ class Case:
     """Arguments of `workloads.events`."""
     metrics: dict[str, Any] = field(default_factory=lambda: w.ONE_METRIC)
     source: dict[str, Any] | None = None
+    slow: bool = False
+    """A long run varies little, so one is enough."""
 
     def __call__(self, bench: Bench) -> Iterator[str]:
         frame = w.events(bench.sized(self.events), **self.traffic)
         theirs, pairs = self.prepare(bench, frame), []
-        for _ in range(bench.rounds):
+        for _ in range(1 if self.slow else bench.rounds):
             rate = backlog.baseline_rate(bench, theirs)
             pairs.append((rate, backlog.drain(bench, frame, self.metrics, self.source)))
         rates, costs = zip(*pairs, strict=True)
@@ -67,7 +69,9 @@ CASES = {
     "few": Case("plain, 10 campaigns", traffic={"campaigns": 10}),
     "uniform": Case("plain, uniform", traffic=_UNIFORM),
     "many": Case("plain, 1,000,000 campaigns", traffic=_MANY),
-    "many-uniform": Case("plain, 1,000,000 campaigns, uniform", traffic=_MANY | _UNIFORM),
+    "many-uniform": Case(
+        "plain, 1,000,000 campaigns, uniform", traffic=_MANY | _UNIFORM, slow=True
+    ),
     "tokens": Case("plain, each with a batch token", form=w.with_tokens),
     "shuffled": Case("plain, shuffled and spare fields", form=w.shuffled),
     "mixed": Case("plain, shuffled and JSON, mixed", form=w.mixed),
