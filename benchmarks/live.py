@@ -40,7 +40,7 @@ class _Chunk(NamedTuple):
 
 def latency(bench: Bench) -> Iterator[str]:
     with worker(bench.url, workloads.ONE_METRIC):
-        yield f"{latency_of(bench.redis, 20 * bench.scale, workloads.CAMPAIGNS)}  target p99 25 ms"
+        yield f"{latency_of(bench.redis, 15 * bench.scale, workloads.CAMPAIGNS)}  target p99 25 ms"
 
 
 def latency_of(redis: Redis, seconds: float, campaigns: int) -> str:
@@ -79,8 +79,8 @@ def _chunks(
 
 def _waits(redis: Redis, chunks: list[_Chunk], rate: float, seconds: float) -> str:
     """From just before each XADD to the busiest campaign, until a reader sees it in the hash."""
-    while Client(redis).status().backlog:
-        time.sleep(0.1)
+    # This returns once the running worker has published all that came before.
+    Worker(redis).drain()
     time.sleep(seconds / 10)
     sent, probes, seen, events = [], [], [_look(redis)], 0
     before, started = seen[0][1], time.perf_counter()
@@ -108,7 +108,7 @@ def _waits(redis: Redis, chunks: list[_Chunk], rate: float, seconds: float) -> s
 
 
 def idle(bench: Bench) -> Iterator[str]:
-    seconds = 20 * bench.scale
+    seconds = 15 * bench.scale
     Client(bench.redis).send_many(workloads.events(1_000_000))
     with worker(bench.url, workloads.ONE_METRIC) as running:
         time.sleep(seconds / 10)

@@ -88,7 +88,7 @@ def with_tokens(frame: pl.DataFrame) -> Iterator[Fields]:
 def shuffled(frame: pl.DataFrame) -> Iterator[Fields]:
     """Plain entries whose fields come in any order, and some of which have fields to spare."""
     random = np.random.default_rng()
-    spare = [("count", "1"), ("region", "eu-west"), ("agent", "Mozilla/5.0 (X11; Linux)")]
+    spare = [("count", "1"), ("accept", "*/*"), ("agent", "Mozilla/5.0 (X11; Linux)")]
     width = frame.width + len(spare)
     layouts = [
         [
@@ -101,6 +101,13 @@ def shuffled(frame: pl.DataFrame) -> Iterator[Fields]:
     for row, layout in zip(frame.iter_rows(), random.integers(1000, size=len(frame)), strict=True):
         fields = [*zip(frame.columns, row, strict=True), *spare]
         yield [item for at in layouts[layout] for item in fields[at]]
+
+
+def odd_times(frame: pl.DataFrame) -> Iterator[Fields]:
+    """Plain entries, with one time in a hundred written to the nanosecond and with no zone."""
+    odd = pl.Series(np.random.default_rng().random(frame.height) < 0.01)
+    ts = pl.col("ts")
+    return plain(frame.with_columns(ts=pl.when(odd).then(ts.str.head(-1) + "456789").otherwise(ts)))
 
 
 def json_objects(frame: pl.DataFrame) -> Iterator[Fields]:
@@ -148,6 +155,12 @@ def arrow(frame: pl.DataFrame) -> Iterator[Fields]:
         with pa.ipc.new_stream(sink, schema) as writer:
             writer.write_table(part.to_arrow().cast(schema))
         yield ["data", sink.getvalue().to_pybytes()]
+
+
+def tables(frame: pl.DataFrame) -> Iterator[Fields]:
+    """Arrow with string views, as Polars writes it."""
+    for part in frame.iter_slices(10_000):
+        yield ["data", part.write_ipc_stream(None).getvalue()]
 
 
 def packed(stream: str, entries: Iterable[Fields]) -> bytes:

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from stream_bayes.events.paths import Conflict
 
 _SHOWN_CHARACTERS = 60
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def shown(value: object) -> str:
     """A value as a reason quotes it: short, and on one line."""
     if isinstance(value, bytes):
         value = value[: 4 * _SHOWN_CHARACTERS].decode(errors="backslashreplace")
-    text = json.dumps(value, ensure_ascii=False, default=str)
+    text = _as_json(value)
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 1] + "…"
 
 
@@ -28,6 +29,12 @@ def as_text(column: pl.Series) -> pl.Series:
         return column
     text = column.cast(pl.String)
     return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+
+
+def lowered(names: pl.Series) -> pl.Series:
+    """Few of them differ, and those are mostly in lower case already."""
+    different = names.unique()
+    return names if different.equals(different.str.to_lowercase()) else names.str.to_lowercase()
 
 
 @dataclass
@@ -45,10 +52,16 @@ class Cells:
 
     def add_objects(self, found: Iterable[tuple[str, list[Any]]]) -> None:
         for path, values in found:
-            kinds = set(map(type, values)) - {type(None)}
-            if not kinds <= {str}:
-                values = [self._text(path, row, value) for row, value in enumerate(values)]
-            self.add(path, pl.Series(values, dtype=pl.String))
+            self.add(path, self.texts(path, values))
+
+    def texts(self, path: str, values: list[Any], first_row: int = 0) -> pl.Series:
+        """Values of any kind as a column for `add`, with their faults noted."""
+        kinds = set(map(type, values)) - {type(None)}
+        if not kinds <= {int, str}:
+            values = [self._text(path, row, each) for row, each in enumerate(values, first_row)]
+        elif int in kinds:
+            values = [None if each is None else str(each) for each in values]
+        return pl.Series(values, dtype=pl.String)
 
     def add(self, path: str, column: pl.Series) -> None:
         if column.dtype == pl.Binary:
@@ -66,22 +79,6 @@ class Cells:
             column = self._merged(path, as_text(self.values[path]), as_text(column))
         self.values[path] = column
         return None
-
-    def stack(self, parts: "list[Cells]") -> None:
-        """Take the rows of each part in turn. All their values are text."""
-        start = 0
-        for part in parts:
-            self.blank += [start + row for row in part.blank]
-            self.unreadable |= {start + row: why for row, why in part.unreadable.items()}
-            for path, faults in part.faults.items():
-                self.faults.setdefault(path, {}).update(
-                    {start + row: f for row, f in faults.items()}
-                )
-            start += part.height
-        absent = pl.Series(dtype=pl.String)
-        for path in {path for part in parts for path in part.values}:
-            columns = (part.values.get(path, absent.clear(part.height)) for part in parts)
-            self.values[path] = pl.concat(columns, rechunk=True)
 
     def has(self, path: str, row: int) -> bool:
         return path in self.values and self.values[path][row] is not None
@@ -112,7 +109,7 @@ class Cells:
             if value:
                 self.faults.setdefault(path, {})[row] = shown(value), "it must be text or a number"
             # A filter may still search it.
-            return json.dumps(value, ensure_ascii=False, default=str) if value else None
+            return _as_json(value) if value else None
         else:
             return str(value).removesuffix(".0")
         self.faults.setdefault(path, {})[row] = fault

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -31,7 +32,8 @@ def microseconds(column: pl.Series) -> pl.Series:
     else:
         column = column if column.dtype.is_numeric() else as_text(column)
         numbers = column.cast(pl.Float64, strict=False)
-        times = _from_unix(numbers)
+        any_number = numbers.null_count() < len(numbers)
+        times = _from_unix(numbers) if any_number else numbers.cast(pl.Int64)
         # 20240115 is a date in ISO 8601's short form, and nobody means August 1970 by it.
         short_date = numbers.is_between(19_000_101, 21_001_231).fill_null(False)
         if (written := (numbers.is_null() & column.is_not_null()) | short_date).any():
@@ -66,12 +68,29 @@ def _from_iso(texts: pl.Series, places: pl.Series) -> pl.Series:
 
 def _parse_all(texts: pl.Series) -> pl.Series:
     # Arrow is twenty times as fast, but knows fewer forms and takes a column whole or not at all.
+    if (parsed := _by_arrow(texts)) is not None:
+        return parsed
+    # Texts of one length and ending are mostly of one form, so the odd ones slow only their like.
+    parsed, text = pl.Series(dtype=pl.Int64).clear(len(texts)), pl.col("text")
+    numbered = texts.to_frame("text").with_row_index()
+    for _, alike in numbered.group_by(size=text.str.len_bytes(), utc=text.str.ends_with("Z")):
+        found = _by_arrow(alike["text"])
+        parsed.scatter(alike["index"], _by_python(alike["text"]) if found is None else found)
+    return parsed
+
+
+def _by_arrow(texts: pl.Series) -> pl.Series | None:
     column = texts.to_arrow(compat_level=pl.CompatLevel.oldest())
-    for zone in ("UTC", None):
+    for unit, zone in product(("us", "ns"), ("UTC", None)):
         with suppress(pa.ArrowInvalid):
             # It reads on after a failure, so the first text is tried alone.
-            column[:1].cast(pa.timestamp("us", zone))
-            return as_series(column.cast(pa.timestamp("us", zone))).to_physical()
+            column[:1].cast(pa.timestamp(unit, zone))
+            times = as_series(column.cast(pa.timestamp(unit, zone))).to_physical()
+            return times // 1000 if unit == "ns" else times
+    return None
+
+
+def _by_python(texts: pl.Series) -> pl.Series:
     listed = texts.to_list()
     known = {text: _parse(text) for text in set(listed)}
     return pl.Series(list(map(known.__getitem__, listed)), dtype=pl.Int64)
