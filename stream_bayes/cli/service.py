@@ -1,5 +1,6 @@
 """What the commands that keep running share."""
 
+import gc
 import json
 import logging
 import signal
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stream_bayes.client import Client
+    from stream_bayes.engine.worker import Worker
 
 
 class _JsonLines(logging.Formatter):
@@ -39,7 +41,14 @@ def as_service(stop: Callable[[], None], json_logs: bool) -> list[int]:
     return signals
 
 
-def warn_if_forgetful(client: "Client") -> None:
+def run_for_good(worker: "Worker", client: "Client") -> None:
+    _warn_if_forgetful(client)
+    # Searching the libraries' objects for cycles would now and then hold up a hash by 40 ms.
+    gc.freeze()
+    worker.run()
+
+
+def _warn_if_forgetful(client: "Client") -> None:
     from stream_bayes.store.fitness import may_forget
 
     for partition in client.layout.partitions:

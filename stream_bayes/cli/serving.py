@@ -19,7 +19,7 @@ from stream_bayes.cli.options import (
     Target,
 )
 from stream_bayes.cli.output import complain
-from stream_bayes.cli.service import as_service, warn_if_forgetful
+from stream_bayes.cli.service import as_service, run_for_good
 from stream_bayes.errors import StreamBayesError
 
 if TYPE_CHECKING:
@@ -95,9 +95,8 @@ def up(
     ):
         worker = Worker(client.server, target.config, namespace=target.namespace)
         as_service(worker.stop, json_logs)
-        warn_if_forgetful(client)
         log.info("the dashboard is at %s", address)
-        worker.run()
+        run_for_good(worker, client)
 
 
 @contextmanager

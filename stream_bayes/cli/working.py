@@ -8,7 +8,7 @@ from stream_bayes.cli.options import (
     JsonLogs,
     Target,
 )
-from stream_bayes.cli.service import as_service, warn_if_forgetful
+from stream_bayes.cli.service import as_service, run_for_good
 from stream_bayes.errors import StreamBayesError
 
 
@@ -30,8 +30,7 @@ def worker(
         running = Worker(client.server, settings, namespace=target.namespace)
         signals = as_service(running.stop, json_logs)
         if not drain:
-            warn_if_forgetful(client)
-            return running.run()
+            return run_for_good(running, client)
         running.drain()
         if signals:
             raise StreamBayesError("stopped before the drain was complete.")
