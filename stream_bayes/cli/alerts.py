@@ -1,19 +1,12 @@
 """`alerts`."""
 
-from typing import Annotated
-
-import typer
-
-from stream_bayes.cli.options import (
-    Json,
-    Target,
-)
-from stream_bayes.cli.output import complain, moment, print_json, printable
+from stream_bayes.cli.options import Json, Newest, Target
+from stream_bayes.cli.output import complain, moment, print_json, say
 
 
 def alerts(
     target: Target,
-    limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
+    limit: Newest = 100,
     json: Json = False,
 ) -> None:
     """Print the latest alerts."""
@@ -22,5 +15,5 @@ def alerts(
     if json:
         return print_json([alert.as_dict() for alert in found])
     for alert in found:
-        print(printable(f"{moment(alert.at)}  {alert.kind:<8} {alert.message}"))
+        say(f"{moment(alert.at)}  {alert.kind:<8} {alert.message}")
     return None if found else complain("There are no alerts.")

@@ -6,12 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_bayes.cli.options import (
-    Json,
-    Target,
-    carry_out,
-)
-from stream_bayes.cli.output import complain, counted, print_json, printable
+from stream_bayes.cli.options import Campaigns, Json, NewFile, Target, carry_out
+from stream_bayes.cli.output import complain, counted, print_json, say
 from stream_bayes.errors import InputError, StreamBayesError
 
 if TYPE_CHECKING:
@@ -21,10 +17,8 @@ if TYPE_CHECKING:
 
 def archive(
     target: Target,
-    file: Annotated[Path, typer.Argument(help="The file to write. It must not exist.")],
-    campaigns: Annotated[
-        list[str] | None, typer.Option("--campaign", metavar="NAME", help="Once or more.")
-    ] = None,
+    file: NewFile,
+    campaigns: Campaigns = None,
     idle: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Those with no event for so long.")
     ] = None,
@@ -52,14 +46,9 @@ def archive(
         complain("That is as many as one archive holds. Run it again for any others.")
     if json:
         return print_json({"file": str(file) if moved else None, "campaigns": moved})
-    print(
-        printable(
-            f"Moved {counted(len(moved), 'campaign')} to {file}."
-            if moved
-            else "No campaign is that idle."
-        )
-    )
-    return None
+    if not moved:
+        return say("No campaign is that idle.")
+    return say(f"Moved {counted(len(moved), 'campaign')} to {file}.")
 
 
 def _see_through(client: "Client", archive: "Archive", file: Path) -> None:

@@ -5,15 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_bayes.cli.options import (
-    UNCOUNTED,
-    Json,
-    Target,
-    Yes,
-    carry_out,
-    confirm,
-)
-from stream_bayes.cli.output import complain, counted, moment, print_json, printable
+from stream_bayes.cli.options import UNCOUNTED, Json, NewFile, Target, Yes, carry_out, confirm
+from stream_bayes.cli.output import complain, counted, moment, print_json, say
 from stream_bayes.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +17,7 @@ if TYPE_CHECKING:
 
 def backup(
     target: Target,
-    file: Annotated[Path, typer.Argument(help="The file to write. It must not exist.")],
+    file: NewFile,
     json: Json = False,
 ) -> None:
     """Write all the evidence, the ledger and the configuration to a file, while workers run."""
@@ -39,9 +32,7 @@ def backup(
         return print_json(
             {"file": str(file), "bytes": size, "received": received, "backlog": unread}
         )
-    print(
-        printable(f"{file}: {size:,} bytes, with the evidence of {counted(received, 'message')}.")
-    )
+    say(f"{file}: {size:,} bytes, with the evidence of {counted(received, 'message')}.")
     return complain(f"Unread, and so only in the streams: {unread:,} entries.") if unread else None
 
 
@@ -99,7 +90,7 @@ def _merge(client: "Client", file: Path, archive: "Archive", *, as_json: bool) -
     done = (
         f"restored {counted(len(archive.campaigns), 'campaign')}." if sent else "already restored."
     )
-    return print(printable(f"{file}: {done}"))
+    return say(f"{file}: {done}")
 
 
 def _load(
@@ -126,7 +117,7 @@ def _load(
         where = (
             f"{counted(health.campaigns, 'campaign')} in {counted(config.partitions, 'partition')}"
         )
-        print(printable(f"{file}: restored {where}, and read {counted(since, 'message')} since."))
+        say(f"{file}: restored {where}, and read {counted(since, 'message')} since.")
     if rejected := health.rejected - sum(each.rejected for each in ledgers):
         complain(f"{rejected:,} of those are rejected. See `rejected list` and `rejected replay`.")
     if lost:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stream_bayes.cli.options import Json, Target
-from stream_bayes.cli.output import printable
+from stream_bayes.cli.output import say
 
 
 def check(
@@ -30,5 +30,4 @@ def check(
     lines += [f"stream     {name}" for name in sources_by_stream(settings, first)]
     for name, metric in settings.metrics.items():
         lines.append(f"metric     {name} ({metric.model}): {metric.describe()}")
-    print("\n".join(map(printable, lines)))
-    return None
+    return say(*lines)

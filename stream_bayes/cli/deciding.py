@@ -4,12 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from stream_bayes.cli.options import (
-    Control,
-    Csv,
-    Json,
-    Target,
-)
+from stream_bayes.cli.options import Control, Csv, Json, OnlyMetric, Target
 from stream_bayes.cli.output import complain, print_json
 from stream_bayes.cli.posteriors import print_comparison, print_csv, print_posteriors
 from stream_bayes.cli.reading import chosen_metrics
@@ -19,7 +14,7 @@ from stream_bayes.errors import StreamBayesError
 def compare(
     target: Target,
     campaigns: Annotated[list[str], typer.Argument(help="One, for its variants; or several.")],
-    metric: Annotated[str | None, typer.Option(help="Only this metric.")] = None,
+    metric: OnlyMetric = None,
     control: Control = None,
     json: Json = False,
     csv: Csv = False,

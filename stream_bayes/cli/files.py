@@ -12,16 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_bayes.cli.mapping import Files, Mapping
-from stream_bayes.cli.options import (
-    TABLE_LIMIT,
-    UNCOUNTED,
-    Control,
-    Csv,
-    Json,
-    Limit,
-    Target,
-)
-from stream_bayes.cli.output import complain, counted, moment, print_json, printable
+from stream_bayes.cli.options import TABLE_LIMIT, UNCOUNTED, Control, Csv, Json, Limit, Target
+from stream_bayes.cli.output import complain, counted, moment, print_json, printable, say
 from stream_bayes.cli.posteriors import first_campaigns, print_posteriors
 from stream_bayes.errors import InputError
 
@@ -81,7 +73,7 @@ def import_files(
             outcomes.append((file, outcome))
             _account(file, outcome.report, settings)
             if not json:
-                print(printable(f"{file.name}: {_verdict(outcome)}"))
+                say(f"{file.name}: {_what_was_done(outcome)}")
         health = client.status()
     if json:
         print_json([{"file": file.name, **_as_dict(outcome)} for file, outcome in outcomes])
@@ -202,7 +194,7 @@ def _left_out(lines: list[int], kind: str) -> str:
     return f"left out {counted(len(lines), kind)}, at line {listed}."
 
 
-def _verdict(outcome: "Outcome") -> str:
+def _what_was_done(outcome: "Outcome") -> str:
     earlier, rows = outcome.earlier, counted(outcome.report.good, "row")
     if earlier and earlier.finished:
         return f"already imported at {moment(earlier.at)}, so nothing was sent."

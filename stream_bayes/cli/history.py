@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stream_bayes.cli.output import figure, print_json, print_table, printable, table
+from stream_bayes.cli.output import figure, print_json, print_table, say, table
 from stream_bayes.cli.posteriors import mean_and_interval, print_csv
 
 if TYPE_CHECKING:
@@ -74,6 +74,6 @@ def _print_history(history: "list[Period]") -> None:
         ]
         for period in history
     )
-    print(printable(f"{first.campaign}{arm}. {first.metric}: {settings.describe()}"))
+    say(f"{first.campaign}{arm}. {first.metric}: {settings.describe()}")
     figures = [*statistics, "mean", interval, "mean by then", f"{interval} by then"]
     print_table(table(["from (UTC)", "for"], figures, rows))

@@ -1,4 +1,4 @@
-"""The options that every command takes."""
+"""The options that several commands take, and the steps that they share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -82,6 +82,13 @@ Limit = Annotated[
     typer.Option(min=1, help=f"At most this many campaigns.  [default: {TABLE_LIMIT} in a table]"),
 ]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+Newest = Annotated[int, typer.Option(min=1, help="At most this many, newest first.")]
+OnlyMetric = Annotated[str | None, typer.Option(help="Only this metric.")]
+OnlyVariant = Annotated[str | None, typer.Option(help="Only this variant.")]
+Campaigns = Annotated[
+    list[str] | None, typer.Option("--campaign", metavar="NAME", help="Once or more.")
+]
+NewFile = Annotated[Path, typer.Argument(help="The file to write. It must not exist.")]
 
 
 def confirm(question: str, *, given: bool) -> None:

@@ -24,6 +24,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+def say(*lines: str) -> None:
+    print("\n".join(map(printable, lines)))
+
+
 def complain(text: str) -> None:
     print(printable(text), file=sys.stderr)
 

@@ -9,10 +9,8 @@ import typer
 
 from stream_bayes.cli import history as past
 from stream_bayes.cli import questions
-from stream_bayes.cli.options import (
-    Target,
-)
-from stream_bayes.cli.output import printable
+from stream_bayes.cli.options import OnlyVariant, Target
+from stream_bayes.cli.output import printable, say
 from stream_bayes.cli.reading import chosen_metrics, no_posterior
 from stream_bayes.errors import InputError, StreamBayesError
 
@@ -31,7 +29,7 @@ def plot(
     metric: Annotated[
         str | None, typer.Option(help="The metric.  [default: the first that has a posterior]")
     ] = None,
-    variant: Annotated[str | None, typer.Option(help="Only this variant.")] = None,
+    variant: OnlyVariant = None,
     whole: Annotated[bool, typer.Option("--whole", help="All variants together.")] = False,
     priors: questions.Priors = None,
     grid: Annotated[
@@ -75,7 +73,7 @@ def plot(
                 for label, belief in beliefs.items()
             ]
             draw(output, curves, title, quantity, level)
-    print(printable(str(output)))
+    say(str(output))
 
 
 @contextmanager

@@ -4,15 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stream_bayes import sheets
-from stream_bayes.cli.output import (
-    complain,
-    figure,
-    moment,
-    print_json,
-    print_table,
-    printable,
-    table,
-)
+from stream_bayes.cli.output import complain, figure, moment, print_json, print_table, say, table
 
 if TYPE_CHECKING:
     from stream_bayes.metrics.metric import Metric
@@ -82,11 +74,11 @@ def _print_metric(rows: Sequence[Row], metric: "Metric") -> None:
 
     learned = [f"{k[6:]} {v:.4g}" for k, v in first.items() if k.startswith("prior_")]
     in_force = f" (now {', '.join(learned)})" * bool(learned)
-    print(printable(f"{first['metric']}: {metric.describe()}{in_force}"))
+    say(f"{first['metric']}: {metric.describe()}{in_force}")
     print_table(table(names, [*figures, *ranges.values()], map(cells, rows), notes))
     for row in rows if "variant" in present else ():
         if "verdict" in row:
-            print(printable(f"{row['campaign']}: {row['verdict']}. {row['reason']}"))
+            say(f"{row['campaign']}: {row['verdict']}. {row['reason']}")
 
 
 def print_comparison(rows: Sequence[Row], metric: "Metric") -> None:
@@ -107,7 +99,7 @@ def print_comparison(rows: Sequence[Row], metric: "Metric") -> None:
 
     lift = f"lift ({whole['ci_level'] * 100:g}% interval)"
     figures = [*metric.statistics[:2], "mean", lift, "beats control", "best", "loss", "weight"]
-    print(printable(f"{whole['campaign']}. {whole['metric']}: {metric.describe()}"))
+    say(f"{whole['campaign']}. {whole['metric']}: {metric.describe()}")
     print_table(table(["variant"], figures, map(cells, arms)))
     lines = [f"Verdict: {whole['verdict']}. {whole['reason']}"]
     if "first_verdict" in whole:
@@ -119,7 +111,7 @@ def print_comparison(rows: Sequence[Row], metric: "Metric") -> None:
         lines.append(f"Users seen in more than one variant: {several:,.0f}.")
     if "control_guessed" in whole.get("flags", ()):
         lines.append("The control is only the first by name. Choose it with --control.")
-    print("\n".join(map(printable, lines)))
+    say(*lines)
 
 
 def _percent(share: float | None, sign: str = "") -> str:

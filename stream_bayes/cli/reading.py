@@ -6,13 +6,7 @@ import typer
 
 from stream_bayes.cli import history as past
 from stream_bayes.cli import questions
-from stream_bayes.cli.options import (
-    TABLE_LIMIT,
-    Csv,
-    Json,
-    Limit,
-    Target,
-)
+from stream_bayes.cli.options import TABLE_LIMIT, Csv, Json, Limit, OnlyMetric, OnlyVariant, Target
 from stream_bayes.cli.output import complain
 from stream_bayes.cli.posteriors import Row, first_campaigns, print_posteriors
 from stream_bayes.errors import InputError, StreamBayesError
@@ -29,8 +23,8 @@ def show(
     campaigns: Annotated[
         list[str] | None, typer.Argument(help="Campaigns.  [default: all]")
     ] = None,
-    metric: Annotated[str | None, typer.Option(help="Only this metric.")] = None,
-    variant: Annotated[str | None, typer.Option(help="Only this variant.")] = None,
+    metric: OnlyMetric = None,
+    variant: OnlyVariant = None,
     limit: Limit = None,
     as_of: Annotated[
         str | None, typer.Option(metavar="TIME", help="From the events before this time.")

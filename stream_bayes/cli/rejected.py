@@ -1,18 +1,10 @@
 """`rejected list`, `rejected replay` and `rejected drop`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from stream_bayes.cli.options import (
-    Json,
-    Target,
-    Yes,
-    carry_out,
-    confirm,
-)
-from stream_bayes.cli.output import complain, moment, print_json, printable
+from stream_bayes.cli.options import Json, Newest, Target, Yes, carry_out, confirm
+from stream_bayes.cli.output import complain, moment, print_json, say
 from stream_bayes.errors import StreamBayesError
 
 if TYPE_CHECKING:
@@ -23,7 +15,7 @@ _SHOWN_CHARACTERS = 400
 
 def list_rejected(
     target: Target,
-    limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
+    limit: Newest = 100,
     json: Json = False,
 ) -> None:
     """Print rejected messages, each with its reason. The user in each is masked."""
@@ -34,19 +26,16 @@ def list_rejected(
     for message in () if json else messages:
         place = f", message {message.position}" if message.position else ""
         fields = " ".join(f"{name}={text}" for name, text in message.fields.items())
-        print(printable(f"{moment(message.arrived_at)}  {message.stream} {message.entry}{place}"))
-        print(f"  {printable(message.reason)}")
-        print(f"  {printable(fields[:_SHOWN_CHARACTERS])}{'…' * (len(fields) > _SHOWN_CHARACTERS)}")
+        say(f"{moment(message.arrived_at)}  {message.stream} {message.entry}{place}")
+        say(f"  {message.reason}")
+        say(f"  {fields[:_SHOWN_CHARACTERS]}{'…' * (len(fields) > _SHOWN_CHARACTERS)}")
     if waiting > len(messages):
         complain(f"The newest {len(messages):,} of {waiting:,}; --limit shows more.")
     elif not messages:
         complain("No rejected message is waiting.")
 
 
-def replay(
-    target: Target,
-    json: Json = False,
-) -> None:
+def replay(target: Target, json: Json = False) -> None:
     """Run rejected messages through the workers' configuration, with their original times."""
     settings = target.config
     with target.connected() as client:
@@ -62,11 +51,7 @@ def replay(
     return None
 
 
-def drop(
-    target: Target,
-    yes: Yes = False,
-    json: Json = False,
-) -> None:
+def drop(target: Target, yes: Yes = False, json: Json = False) -> None:
     """Delete the rejected messages. The ledger still counts them as rejected."""
     with target.connected() as client:
         if waiting := client.status().rejected_waiting:

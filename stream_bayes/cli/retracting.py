@@ -4,20 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_bayes.cli.options import (
-    Json,
-    Target,
-    Yes,
-    carry_out,
-    confirm,
-)
+from stream_bayes.cli.options import Campaigns, Json, Target, Yes, carry_out, confirm
 from stream_bayes.cli.output import (
     complain,
+    counted,
     figure,
     moment,
     print_json,
     print_table,
-    printable,
+    say,
     table,
 )
 from stream_bayes.cli.posteriors import mean_and_interval
@@ -32,9 +27,7 @@ if TYPE_CHECKING:
 
 def retract(
     target: Target,
-    campaigns: Annotated[
-        list[str] | None, typer.Option("--campaign", metavar="NAME", help="Once or more.")
-    ] = None,
+    campaigns: Campaigns = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every campaign.")] = False,
     start: Annotated[
         str | None, typer.Option("--from", metavar="TIME", help="UTC, unless it has an offset.")
@@ -84,9 +77,9 @@ def _report(client: "Client", id: str, *, as_json: bool) -> None:
     if as_json:
         print_json(msgspec.structs.asdict(record))
     elif record.stage == "undone":
-        print(printable(f"Put back {_counts(record.counts)}."))
+        say(f"Put back {_counts(record.counts)}.")
     else:
-        print(printable(f"Retracted {_counts(record.counts)}."))
+        say(f"Retracted {_counts(record.counts)}.")
         print(f"To reverse it: stream-bayes retract --undo {id}")
     if record.reason and record.stage == "done":
         raise StreamBayesError(f"in some partitions nothing was retracted: {record.reason}")
@@ -98,13 +91,11 @@ def _print_effect(effect: "Effect", *, as_json: bool, aside: bool) -> None:
         return print_json(
             {"counts": effect.counts, "campaigns": effect.campaigns, "posteriors": pairs}
         )
-    count = len(effect.campaigns)
-    summary = (
-        f"This takes out {_counts(effect.counts)}, from {count:,} campaign{'s' * (count > 1)}."
-    )
+    campaigns = counted(len(effect.campaigns), "campaign")
+    summary = f"This takes out {_counts(effect.counts)}, from {campaigns}."
     if aside:
         return complain(summary)
-    print(printable(summary))
+    say(summary)
     rows = [[b.campaign, b.metric, _belief(b), _belief(a)] for b, a in effect.posteriors]
     return print_table(table(["campaign", "metric"], ["now", "afterwards"], rows))
 

@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stream_bayes.cli.options import (
-    Target,
-)
+from stream_bayes.cli.options import Target
 from stream_bayes.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,14 +33,8 @@ def send(
 ) -> None:
     """Add one event to the stream, unless the worker would reject it."""
     fields: dict[str, Any] = {"campaign": campaign, "event": event, "variant": variant}
-    fields |= {
-        "count": count,
-        "value": value,
-        "exposure": exposure,
-        "id": id,
-        "user": user,
-        "ts": ts,
-    }
+    fields |= {"count": count, "value": value, "exposure": exposure}
+    fields |= {"id": id, "user": user, "ts": ts}
     with target.connected() as client:
         _check(client, fields)
         client.send(**fields, batch=batch)

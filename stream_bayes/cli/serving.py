@@ -11,13 +11,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from stream_bayes.cli.options import (
-    DEFAULT_PORT,
-    DEFAULT_URL,
-    JsonLogs,
-    Port,
-    Target,
-)
+from stream_bayes.cli.options import DEFAULT_PORT, DEFAULT_URL, JsonLogs, Port, Target
 from stream_bayes.cli.output import complain
 from stream_bayes.cli.service import as_service, run_for_good
 from stream_bayes.errors import StreamBayesError

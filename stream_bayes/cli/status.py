@@ -7,12 +7,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from stream_bayes.cli.options import (
-    UNCOUNTED,
-    Json,
-    Target,
-)
-from stream_bayes.cli.output import moment, print_json, printable
+from stream_bayes.cli.options import UNCOUNTED, Json, Target
+from stream_bayes.cli.output import moment, print_json, say
 
 if TYPE_CHECKING:
     from stream_bayes.store.status import Status
@@ -20,10 +16,7 @@ if TYPE_CHECKING:
 _LEDGER = ("received", "applied", "duplicates", "filtered", "rejected", "lost", "backlog")
 
 
-def status(
-    target: Target,
-    json: Json = False,
-) -> None:
+def status(target: Target, json: Json = False) -> None:
     """Print the ledger and the health of the workers."""
     with target.connected() as client:
         health = client.status()
@@ -46,10 +39,9 @@ def _print_status(health: "Status") -> None:
         hours = max(time.time() - health.ids_since, 0) / 3600
         lines["ids held"] = f"{health.ids:,}, since {moment(health.ids_since)} ({hours:,.1f} hours)"
     for name, text in lines.items():
-        print(f"{name:<11}{printable(text)}")
+        say(f"{name:<11}{text}")
     for each in health.partitions if len(health.partitions) > 1 else ():
-        holder = printable(each.worker or "no worker")
         work = f"{each.campaigns:,} campaigns, backlog {each.backlog:,}"
-        print(f"partition  {each.number}: {work}, {holder}")
+        say(f"partition  {each.number}: {work}, {each.worker or 'no worker'}")
     for warning in health.warnings:
-        print(f"warning    {printable(warning)}")
+        say(f"warning    {warning}")

@@ -4,10 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stream_bayes.cli.options import (
-    JsonLogs,
-    Target,
-)
+from stream_bayes.cli.options import JsonLogs, Target
 from stream_bayes.cli.service import as_service, run_for_good
 from stream_bayes.errors import StreamBayesError
 
