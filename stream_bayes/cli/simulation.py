@@ -90,10 +90,8 @@ def _traffic(client: Client, seconds: float | None) -> Iterator[None]:
         for campaign, (rate, traffic) in _CAMPAIGNS.items():
             arms = _VARIANTS.get(campaign, {None: 1})
             for variant, factor in arms.items():
-                shown, arm = (
-                    random.poisson(traffic / len(arms)),
-                    {"campaign": campaign, "variant": variant},
-                )
+                shown = random.poisson(traffic / len(arms))
+                arm = {"campaign": campaign, "variant": variant}
                 counts = {"impression": shown, "click": random.binomial(shown, rate * factor)}
                 events += [arm | {"event": name, "count": count} for name, count in counts.items()]
         client.send_many(events)

@@ -89,10 +89,8 @@ def _decided(
     desk: Newsdesk,
 ) -> list[pl.Series]:
     metric, arms = config.metrics[name], experiments.arms
-    numbers, standings = (
-        compared(metric, experiments, fields, covered),
-        desk.standings(name, metric),
-    )
+    numbers = compared(metric, experiments, fields, covered)
+    standings = desk.standings(name, metric)
     held = {at: each.held for at, each in standings.items() if each.held}
     found = verdicts(metric, experiments, fields | numbers, held, _per_user(config, metric))
     listed: list[int] = np.flatnonzero(experiments.any_of(covered)).tolist()

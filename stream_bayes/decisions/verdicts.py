@@ -140,10 +140,8 @@ def _judged(pairs: Pairs, risks: Floats, standing: Mask) -> _Findings:
             surely[at] = beats(under_delays(pairs.chosen(np.array([at])), strata[[at]]), at).all()
     reach = np.where(standing[1], _STANDING_SCORE, sure_score(found.information, risks))
     known = (found.information > 0) & np.isfinite(found.error)
-    middle, half = (
-        np.where(known, found.difference, 0),
-        np.where(known, reach, np.inf) * np.where(known, found.error, 1),
-    )
+    middle = np.where(known, found.difference, 0)
+    half = np.where(known, reach, np.inf) * np.where(known, found.error, 1)
     low, high = middle - half, middle + half
     return _Findings(surely, if_prompt, found.score, found.widening, low, high)
 
@@ -151,10 +149,8 @@ def _judged(pairs: Pairs, risks: Floats, standing: Mask) -> _Findings:
 def _winning(
     experiments: Experiments, fields: dict[str, Floats], campaign: int, leader: int
 ) -> str:
-    names, others = (
-        experiments.arms.variants,
-        [a for a in experiments.arms_of(campaign) if a != leader],
-    )
+    names = experiments.arms.variants
+    others = [a for a in experiments.arms_of(campaign) if a != leader]
     beaten = f'"{names[others[0]]}"' if len(others) == 1 else "every other variant"
     reason = (
         f'"{names[leader]}" beats {beaten}, by more than chance explains however often you look.'

@@ -59,10 +59,8 @@ class Contents:
 
     def _gather(self) -> None:
         if self._new_series:
-            self._series, self._new_series = (
-                pl.concat([self._series, *self._new_series]).unique(),
-                [],
-            )
+            self._series = pl.concat([self._series, *self._new_series]).unique()
+            self._new_series = []
 
 
 def with_variant(events: pl.DataFrame) -> pl.DataFrame:

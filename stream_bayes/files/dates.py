@@ -36,10 +36,8 @@ def read_times(texts: pl.Series, order: str) -> pl.Series:
     """
     parts = texts.str.extract_groups(_PARTS).struct.unnest()
     days = {text: _day(text, order) for text in parts["date"].drop_nulls().unique()}
-    hour, half = (
-        pl.col("hour").cast(pl.Int8).fill_null(0),
-        pl.coalesce("half", "bare").str.to_lowercase(),
-    )
+    hour = pl.col("hour").cast(pl.Int8).fill_null(0)
+    half = pl.coalesce("half", "bare").str.to_lowercase()
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
     written = pl.concat_str(
         pl.col("date").replace_strict(days, default=None, return_dtype=pl.String),

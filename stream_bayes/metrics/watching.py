@@ -115,10 +115,8 @@ def _periods(
             reported & hourly, 24 * np.isin(found.starts, np.floor(found.starts / DAY) * DAY), 1
         )
         for each in retractions:
-            start, end = (
-                -np.inf if each.start is None else each.start,
-                np.inf if each.end is None else each.end,
-            )
+            start = -np.inf if each.start is None else each.start
+            end = np.inf if each.end is None else each.end
             theirs = np.isin(names, names if each.campaigns is None else each.campaigns)
             counts[:, np.outer(theirs, (found.ends > start) & (found.starts < end))] = 0
     return Record(found.starts[columns], found.ends[columns], *counts[:, :, columns])

@@ -90,11 +90,9 @@ class Beta(Family):
 
     def smooth(self) -> Smooth:
         # Taken from the side of the smaller parameter, which keeps its digits.
-        least, total, sign = (
-            np.minimum(self._a, self._b),
-            self._a + self._b,
-            np.where(self._a < self._b, 1.0, -1.0),
-        )
+        least = np.minimum(self._a, self._b)
+        total = self._a + self._b
+        sign = np.where(self._a < self._b, 1.0, -1.0)
 
         def log_kernel(gap: Floats) -> Floats:
             gap = gap * sign

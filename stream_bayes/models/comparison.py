@@ -71,10 +71,8 @@ def _integrals(
     # The best of many is more sharply placed than any one of them.
     edges = _edges(table.edges(8 if arms <= _FEW_ARMS else 15 if arms <= 30 else 30), arms)
     half = np.diff(edges, axis=0) / 2
-    t, widths = (
-        (edges[:-1] + half * (1 + _ROOTS)).reshape(-1, count),
-        (half * _WEIGHTS).reshape(-1, count),
-    )
+    t = (edges[:-1] + half * (1 + _ROOTS)).reshape(-1, count)
+    widths = (half * _WEIGHTS).reshape(-1, count)
     rows, leaders = np.arange(count), np.nan_to_num(means).argmax(axis=1)
     p_best, beats, total = np.zeros((3, count, arms))
     loss, step = np.zeros(count), max(_CELLS_AT_ONCE // means.size, 1)

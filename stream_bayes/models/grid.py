@@ -114,11 +114,9 @@ class Grid(Distribution):
     def quantile(self, probability: ArrayLike) -> Floats:
         p = floats(probability)
         panel = (self._below[1:-1] < p).sum(axis=0)
-        start, high, before = (
-            _row(self._edges, panel),
-            _row(self._edges, panel + 1),
-            _row(self._below, panel),
-        )
+        start = _row(self._edges, panel)
+        high = _row(self._edges, panel + 1)
+        before = _row(self._below, panel)
         mass = _row(self._below, panel + 1) - before
         low, t = start, start + (high - start) * np.clip((p - before) / mass, 0, 1)
         # Newton's method, which bisects when it would leave the bracket.

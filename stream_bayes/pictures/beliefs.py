@@ -32,10 +32,8 @@ def draw(path: Path, curves: Sequence[Curve], title: str, quantity: str, level: 
     alone = len(curves) == 1
     key = f"Shaded: {level * 100:g}% interval" + "    ● mean    ▲ MAP" * (not alone)
     with canvas(path, title, key) as axes:
-        view, styled = (
-            view_of([curve.belief for curve in curves]),
-            zip(curves, styles(), strict=False),
-        )
+        view = view_of([curve.belief for curve in curves])
+        styled = zip(curves, styles(), strict=False)
         tops = [_posterior(axes, view, curve, *style, alone=alone) for curve, style in styled]
         if alone:
             tops += _ingredients(axes, view, curves[0].belief, tops[0])

@@ -52,10 +52,8 @@ class Listing:
             if not held or started > (
                 held.fresh_until if len(held.names) == size else held.usable_until
             ):
-                names, now = (
-                    pl.Series(self._client.campaigns(metric), dtype=pl.String),
-                    time.monotonic(),
-                )
+                names = pl.Series(self._client.campaigns(metric), dtype=pl.String)
+                now = time.monotonic()
                 rest = (now - started) * _REST
                 held = _Names(
                     names, names.str.to_lowercase(), now + rest, now + max(rest, _FRESH_SECONDS)
