@@ -16,8 +16,8 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.limits import MAX_ENTRY_BYTES
 from stream_bayes.events.source import Source
 from stream_bayes.files.blocks import Block, Layout, Options
-from stream_bayes.files.grid import FIRST_ROWS, HEAD_ROWS, Grid, Row, find_header
 from stream_bayes.files.opening import File, whole_line
+from stream_bayes.files.spreadsheet import FIRST_ROWS, HEAD_ROWS, Row, Spreadsheet, find_header
 
 _DELIMITERS = ",;\t|"
 _STRETCH, _STRETCH_ROWS = 16 << 20, 1_000_000
@@ -31,17 +31,21 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
     headers = {each: find_header(list(_Rows(head, each)), source) for each in _DELIMITERS}
     layout.delimiter = delimiter = max(headers, key=lambda each: headers[each].score)
     header, width = headers[delimiter], len(headers[delimiter].names)
-    grid = Grid(header.names, source, options, layout)
+    spreadsheet = Spreadsheet(header.names, source, options, layout)
     size = min(_STRETCH, _STRETCH_ROWS * sum(map(len, head)) // max(len(head), 1))
     with file.text() as text:
         rows = _Rows(_lines(text), delimiter, width=width)
-        yield rows.noted(grid.block(islice(rows, header.place + 1, header.place + 1 + FIRST_ROWS)))
+        yield rows.noted(
+            spreadsheet.block(islice(rows, header.place + 1, header.place + 1 + FIRST_ROWS))
+        )
         line = rows.line
         # Polars gets a header of our own, with one more column to catch rows that are too long.
         numbers = f"{delimiter.join(map(str, range(width + 1)))}\n".encode()
         while len(stretch := b"".join([numbers, *_pieces(text, size)])) > len(numbers):
-            count, frame = _regular(stretch, delimiter, width, grid.needed)
-            if frame.height == count and (block := grid.clean_block(frame, line + 1, stretch)):
+            count, frame = _regular(stretch, delimiter, width, spreadsheet.needed)
+            if frame.height == count and (
+                block := spreadsheet.clean_block(frame, line + 1, stretch)
+            ):
                 yield block
                 line += count
                 continue
@@ -49,7 +53,9 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
             rows = _Rows(chain(own, _lines(text)), delimiter, line, width)
             end = line + count
             while rows.line < end:
-                yield rows.noted(grid.block(rows.through(min(rows.line + _IRREGULAR_ROWS, end))))
+                yield rows.noted(
+                    spreadsheet.block(rows.through(min(rows.line + _IRREGULAR_ROWS, end)))
+                )
             line = rows.line
 
 

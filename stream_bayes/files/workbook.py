@@ -13,8 +13,8 @@ from openpyxl import load_workbook
 from stream_bayes.errors import InputError
 from stream_bayes.events.source import Source
 from stream_bayes.files.blocks import Block, Layout, Options
-from stream_bayes.files.grid import HEAD_ROWS, Grid, Header, Row, find_header
 from stream_bayes.files.opening import File
+from stream_bayes.files.spreadsheet import HEAD_ROWS, Header, Row, Spreadsheet, find_header
 from stream_bayes.settings import suggest
 
 _BLOCK_ROWS = 20_000
@@ -29,14 +29,16 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
     try:
         with file.binary() as binary, closing(_open(binary)) as book:
             layout.sheet, header = _choose(book, source, options.sheet)
-            grid = Grid(header.names, source, options, layout)
-            numeric = [at for at, name in grid.columns.items() if name in source.number_paths]
+            spreadsheet = Spreadsheet(header.names, source, options, layout)
+            numeric = [
+                at for at, name in spreadsheet.columns.items() if name in source.number_paths
+            ]
             # A sheet's cells cannot slip sideways, so any beyond the header are only remarks.
             rows = islice(
                 _rows(book[layout.sheet], numeric, len(header.names)), header.place + 1, None
             )
             while part := list(islice(rows, _BLOCK_ROWS)):
-                yield grid.block(part)
+                yield spreadsheet.block(part)
     except (BadZipFile, ParseError, KeyError, ValueError) as error:
         raise InputError(f"it is not a valid xlsx workbook: {str(error)[:120]}.") from None
 

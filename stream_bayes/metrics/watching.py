@@ -11,7 +11,7 @@ from stream_bayes.evidence.buckets import DAY, HOUR
 from stream_bayes.metrics.alerts import Alert, Look, News, Notes
 from stream_bayes.metrics.arms import Arms
 from stream_bayes.metrics.dispersion import settled_hour
-from stream_bayes.metrics.doubts import Record, disproved, is_weekly, may_be_lag
+from stream_bayes.metrics.doubts import FinishedPeriods, disproved, is_weekly, may_be_lag
 from stream_bayes.metrics.metric import Metric
 from stream_bayes.models.changes import RateChange, find_changes
 from stream_bayes.models.distribution import Mask
@@ -70,8 +70,8 @@ def _reviews(
     known = [list(each.changes.get(key, ())) if each else [] for each in held]
     looks = [each.looks.get(key, _NO_LOOK) if each else _NO_LOOK for each in held]
     for row, changes in enumerate(known):
-        record = Record(starts, ends, events[row], exposure[row])
-        if changes and looks[row].until and (taught := disproved(changes[-1], looks[row], record)):
+        periods = FinishedPeriods(starts, ends, events[row], exposure[row])
+        if changes and looks[row].until and (taught := disproved(changes[-1], looks[row], periods)):
             looks[row] = taught
             changes.pop()
             yield names[row], changes, taught, None
@@ -84,19 +84,19 @@ def _reviews(
     for row, change in (
         (row, _flipped(each, flipped[row])) for row, each in enumerate(found) if each
     ):
-        record = Record(starts, ends, events[row], exposure[row])
+        periods = FinishedPeriods(starts, ends, events[row], exposure[row])
         if change.before == change.after:
             continue
-        if not (may_be_lag(change, looks[row], record) or is_weekly(change, record)):
+        if not (may_be_lag(change, looks[row], periods) or is_weekly(change, periods)):
             look = replace(
-                looks[row], until=float(ends[-1]), exposure=record.between(change.at, until)[1]
+                looks[row], until=float(ends[-1]), exposure=periods.between(change.at, until)[1]
             )
             yield names[row], [*known[row], change][-_MOST_REMEMBERED:], look, change
 
 
 def _periods(
     metric: Metric, arms: Arms, chosen: Mask, names: list[str], retractions: Sequence[Retract]
-) -> Record:
+) -> FinishedPeriods:
     """With a row of counts for each chosen campaign."""
     until = settled_hour(metric, arms.now)
     since = (until - _LOOKS_BACK) // DAY * DAY
@@ -119,7 +119,7 @@ def _periods(
             end = np.inf if each.end is None else each.end
             theirs = np.isin(names, names if each.campaigns is None else each.campaigns)
             counts[:, np.outer(theirs, (found.ends > start) & (found.starts < end))] = 0
-    return Record(found.starts[columns], found.ends[columns], *counts[:, :, columns])
+    return FinishedPeriods(found.starts[columns], found.ends[columns], *counts[:, :, columns])
 
 
 def _flipped(change: RateChange, flip: bool) -> RateChange:

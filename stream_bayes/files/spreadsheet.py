@@ -50,7 +50,7 @@ def find_header(rows: list[Row], source: Source) -> Header:
     return best
 
 
-class Grid:
+class Spreadsheet:
     def __init__(self, header: list[str], source: Source, options: Options, layout: Layout) -> None:
         self._header, self._keep_totals, self._layout = header, options.keep_totals, layout
         layout.columns = header
