@@ -1,6 +1,5 @@
 """`rejected list`, `rejected replay` and `rejected drop`."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from stream_bayes.cli.options import Json, Newest, Target, Yes, carry_out, confirm
@@ -22,7 +21,7 @@ def list_rejected(
     with target.connected() as client:
         messages, waiting = client.rejected(limit), client.status().rejected_waiting
     if json:
-        print_json([asdict(message) | {"arrived_at": message.arrived_at} for message in messages])
+        print_json([message.as_dict() for message in messages])
     for message in () if json else messages:
         place = f", message {message.position}" if message.position else ""
         fields = " ".join(f"{name}={text}" for name, text in message.fields.items())

@@ -57,8 +57,8 @@ class Deciding(Reading):
         self.metric(metric)
         if len(names) > 1:
             present = {each.campaign for each in self._read(metric, [(name, "") for name in names])}
-            for name in sorted(set(names) - present):
-                raise InputError(f'campaign "{name}" has no posterior for {metric}.')
+            if absent := set(names) - present:
+                raise InputError(f'campaign "{min(absent)}" has no posterior for {metric}.')
             return self._worked_out(" vs ".join(names), names, names, metric, as_name(control))
         found = self._published(names[0], metric)
         if found is None or as_name(control) in ("", found.control):

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from heapq import merge
 from itertools import islice
 from secrets import token_hex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stream_bayes.client.base import Moment, Name, as_name, as_time
 from stream_bayes.client.reading import Reading
@@ -44,6 +44,9 @@ class RejectedMessage:
     @property
     def arrived_at(self) -> float:
         return entry_order(self.entry)[0] / 1000
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"arrived_at": self.arrived_at}
 
 
 class Upkeep(Reading):

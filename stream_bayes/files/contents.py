@@ -53,9 +53,8 @@ class Contents:
     def fingerprint(self) -> str:
         sums = {name: f"{total:.9g}" for name, total in self._sums.items() if total}
         names = int(np.bitwise_xor.reduce(hash_rows(self.series, list(SERIES))))
-        return sha256(json.dumps([sums, self.times, names], sort_keys=True).encode()).hexdigest()[
-            :16
-        ]
+        text = json.dumps([sums, self.times, names], sort_keys=True)
+        return sha256(text.encode()).hexdigest()[:16]
 
     def _gather(self) -> None:
         if self._new_series:

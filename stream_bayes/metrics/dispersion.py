@@ -73,9 +73,8 @@ class Dispersion:
         flags = {name: np.zeros(len(arms), bool) for name in self._metrics}
         for arm, key in enumerate(arms.keys.tolist() if self._flagged else ()):
             for name in self._metrics if key in self._flagged else ():
-                flags[name][arm] = (name, arms.campaigns[arm], arms.variants[arm]) in self._flagged[
-                    key
-                ]
+                finding = name, arms.campaigns[arm], arms.variants[arm]
+                flags[name][arm] = finding in self._flagged[key]
         return {name: {"overdispersed": raised} for name, raised in flags.items()}
 
     def _judge(self, keys: Hashes, now: float) -> None:

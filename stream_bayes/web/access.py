@@ -1,6 +1,5 @@
 """Who may read and write, decided before a request reaches any route."""
 
-import binascii
 from base64 import b64decode
 from dataclasses import dataclass
 from hmac import compare_digest
@@ -103,7 +102,7 @@ def _presented(headers: Headers) -> bytes:
             if scheme.lower() == "basic"
             else given.strip().encode()
         )
-    except (binascii.Error, ValueError):
+    except ValueError:
         return b""
 
 

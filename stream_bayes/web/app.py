@@ -20,8 +20,9 @@ from stream_bayes.errors import ConfigError, InputError, StreamBayesError
 from stream_bayes.models.distribution import scipy_stats
 from stream_bayes.web import operating, reading, writing
 from stream_bayes.web.access import Access, Guard, is_loopback
+from stream_bayes.web.prometheus import Timing
 from stream_bayes.web.schemas import PROBLEMS, answer
-from stream_bayes.web.updates import Hub
+from stream_bayes.web.updates import Hub, explain
 
 _STATIC = Path(__file__).with_name("static")
 _GRACE_SECONDS = 3
@@ -59,13 +60,11 @@ def create_app(client: Client, access: Access) -> FastAPI:
     @app.exception_handler(RedisError)
     @app.exception_handler(StreamBayesError)
     def explained(_: Request, error: Exception) -> Response:
-        detail = client.server.explain(error) if isinstance(error, RedisError) else str(error)
-        return answer(
-            {"detail": detail}, 400 if isinstance(error, InputError | ConfigError) else 503
-        )
+        status = 400 if isinstance(error, InputError | ConfigError) else 503
+        return answer({"detail": explain(client, error)}, status)
 
     app.add_middleware(Guard, access=access)
-    app.add_middleware(operating.Timing, registry=registry)
+    app.add_middleware(Timing, registry=registry)
     if access.origins:
         app.add_middleware(
             CORSMiddleware,

@@ -26,6 +26,10 @@ def health(client: Client) -> dict[str, Any]:
     return asdict(client.status()) | {"now": time.time()}
 
 
+def explain(client: Client, error: Exception) -> str:
+    return client.server.explain(error) if isinstance(error, RedisError) else str(error)
+
+
 class Subscriber:
     """It holds only the latest of everything, so one that is slow takes no more memory."""
 
@@ -100,11 +104,7 @@ class Hub:
                 self._listen(gap=gap)
                 gap = True
             except (RedisError, StreamBayesError) as error:
-                reason = (
-                    self._client.server.explain(error)
-                    if isinstance(error, RedisError)
-                    else str(error)
-                )
+                reason = explain(self._client, error)
                 self._readings.clear()
                 self._broadcast({}, msgspec.json.encode({"error": reason}), gap=False)
                 gap = not self._closing.wait(_STATUS_SECONDS / 2)

@@ -1,0 +1,79 @@
+"""The figures that `/metrics` gives to Prometheus."""
+
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from redis import RedisError
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stream_bayes.client import Client
+from stream_bayes.web.updates import Hub
+
+# A replay takes messages out of `rejected`, so that is no counter.
+_COUNTERS = {
+    "received": "Messages that have been read.",
+    "applied": "Messages that have been counted.",
+    "duplicates": "Messages that had been counted before.",
+    "filtered": "Messages that a source's filter left out.",
+    "lost": "Entries that were trimmed or deleted before they were read.",
+    "counting_seconds": "The lease holder's time at counting.",
+    "publishing_seconds": "The lease holder's time at publishing.",
+}
+_GAUGES = {
+    "rejected": "Messages that could not be counted.",
+    "rejected_waiting": "Rejected messages that can still be replayed.",
+    "backlog": "Entries that are yet to be read.",
+    "campaigns": "Campaigns with any evidence.",
+}
+
+
+class Readings(Collector):
+    def __init__(self, client: Client, hub: Hub) -> None:
+        self._client, self._hub = client, hub
+
+    def collect(self) -> Iterator[Metric]:
+        def gauge(name: str, meaning: str, value: float) -> Metric:
+            return GaugeMetricFamily(f"stream_bayes_{name}", meaning, value)
+
+        try:
+            status = self._client.status()
+        except RedisError:
+            status = None
+        yield gauge("redis_up", "Whether Redis answers.", bool(status))
+        yield gauge("subscribers", "Open streams of updates.", len(self._hub.subscribers))
+        if status:
+            served = all(each.worker for each in status.partitions)
+            for name, meaning in _COUNTERS.items():
+                yield CounterMetricFamily(f"stream_bayes_{name}", meaning, getattr(status, name))
+            yield from (
+                gauge(name, meaning, getattr(status, name)) for name, meaning in _GAUGES.items()
+            )
+            yield gauge("lag_seconds", "How long the oldest unread entry has waited.", status.lag)
+            yield gauge("worker_up", "Whether every partition has a worker.", served)
+            yield gauge("standbys", "Workers that are ready to take over.", len(status.standbys))
+
+
+class Timing:
+    """Times each request up to its answer's first byte."""
+
+    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
+        self._app = app
+        self._seconds = Histogram(
+            "stream_bayes_http_seconds", "Time to answer.", ["route", "status"], registry=registry
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+
+        async def timed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "path", "other")
+                self._seconds.labels(route, message["status"]).observe(
+                    time.perf_counter() - started
+                )
+            await send(message)
+
+        await self._app(scope, receive, timed)
