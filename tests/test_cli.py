@@ -55,6 +55,13 @@ def test_names_are_printed_as_text(cli, url, real):
     assert "\x1b" not in listed
 
 
+def test_one_rejected_message_is_spoken_of_in_the_singular(cli, url, real):
+    add(real, [event("c", "click", count="x")])
+    cli("worker", "--drain", redis=url)
+    assert cli("rejected", "replay", redis=url).out == "Replayed 1 message; 1 still rejected.\n"
+    assert cli("rejected", "drop", "--yes", redis=url).out == "Dropped 1 message.\n"
+
+
 def test_config_check_needs_no_server(cli, tmp_path):
     path = tmp_path / "ads.toml"
     path.write_text("metrics.ctr.prior = { mean = 0.01, strength = 200 }")

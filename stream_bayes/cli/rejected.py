@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from stream_bayes.cli.options import Json, Newest, Target, Yes, carry_out, confirm
-from stream_bayes.cli.output import complain, moment, print_json, say
+from stream_bayes.cli.output import complain, counted, moment, print_json, say
 from stream_bayes.errors import StreamBayesError
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def replay(target: Target, json: Json = False) -> None:
         taken, left = _carry_out(client, replay=True)
     if json:
         return print_json({"replayed": taken, "still_rejected": left})
-    print(f"Replayed {taken:,} messages; {left:,} are still rejected.")
+    print(f"Replayed {counted(taken, 'message')}; {left:,} still rejected.")
     return None
 
 
@@ -54,11 +54,11 @@ def drop(target: Target, yes: Yes = False, json: Json = False) -> None:
     """Delete the rejected messages. The ledger still counts them as rejected."""
     with target.connected() as client:
         if waiting := client.status().rejected_waiting:
-            confirm(f"Delete {waiting:,} rejected messages for good?", given=yes)
+            confirm(f"Delete {counted(waiting, 'rejected message')} for good?", given=yes)
         taken, _ = _carry_out(client, replay=False)
     if json:
         return print_json({"dropped": taken})
-    print(f"Dropped {taken:,} messages.")
+    print(f"Dropped {counted(taken, 'message')}.")
     return None
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from stream_bayes.cli.options import UNCOUNTED, Json, Target
-from stream_bayes.cli.output import moment, print_json, say
+from stream_bayes.cli.output import counted, moment, print_json, say
 
 if TYPE_CHECKING:
     from stream_bayes.store.status import Status
@@ -41,7 +41,7 @@ def _print_status(health: "Status") -> None:
     for name, text in lines.items():
         say(f"{name:<11}{text}")
     for each in health.partitions if len(health.partitions) > 1 else ():
-        work = f"{each.campaigns:,} campaigns, backlog {each.backlog:,}"
+        work = f"{counted(each.campaigns, 'campaign')}, backlog {each.backlog:,}"
         say(f"partition  {each.number}: {work}, {each.worker or 'no worker'}")
     for warning in health.warnings:
         say(f"warning    {warning}")
