@@ -73,9 +73,8 @@ def _drift(totals: Floats, sizes: Floats, *times: Floats) -> Floats:
     trials_timed, trials, outcomes_timed, outcomes, first, last = times
     extent = np.where((trials > 0).all(axis=0), last.max(axis=0) - first.min(axis=0), 0)
     centres = ratio(trials_timed, trials)
-    lean = ratio(outcomes_timed.sum(axis=0), outcomes.sum(axis=0)) - ratio(
-        trials_timed.sum(axis=0), trials.sum(axis=0)
-    )
+    lean = ratio(outcomes_timed.sum(axis=0), outcomes.sum(axis=0))
+    lean -= ratio(trials_timed.sum(axis=0), trials.sum(axis=0))
     # No rate that is straight and positive leans further than this.
     lean = np.clip(lean, -extent / 6, extent / 6)
     share = ratio(sizes[0], sizes.sum(axis=0), 0)

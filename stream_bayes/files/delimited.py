@@ -31,21 +31,17 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
     headers = {each: find_header(list(_Rows(head, each)), source) for each in _DELIMITERS}
     layout.delimiter = delimiter = max(headers, key=lambda each: headers[each].score)
     header, width = headers[delimiter], len(headers[delimiter].names)
-    spreadsheet = Spreadsheet(header.names, source, options, layout)
+    sheet = Spreadsheet(header.names, source, options, layout)
     size = min(_STRETCH, _STRETCH_ROWS * sum(map(len, head)) // max(len(head), 1))
     with file.text() as text:
         rows = _Rows(_lines(text), delimiter, width=width)
-        yield rows.noted(
-            spreadsheet.block(islice(rows, header.place + 1, header.place + 1 + FIRST_ROWS))
-        )
+        yield rows.noted(sheet.block(islice(rows, header.place + 1, header.place + 1 + FIRST_ROWS)))
         line = rows.line
         # Polars gets a header of our own, with one more column to catch rows that are too long.
         numbers = f"{delimiter.join(map(str, range(width + 1)))}\n".encode()
         while len(stretch := b"".join([numbers, *_pieces(text, size)])) > len(numbers):
-            count, frame = _regular(stretch, delimiter, width, spreadsheet.needed)
-            if frame.height == count and (
-                block := spreadsheet.clean_block(frame, line + 1, stretch)
-            ):
+            count, frame = _regular(stretch, delimiter, width, sheet.needed)
+            if frame.height == count and (block := sheet.clean_block(frame, line + 1, stretch)):
                 yield block
                 line += count
                 continue
@@ -53,9 +49,7 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
             rows = _Rows(chain(own, _lines(text)), delimiter, line, width)
             end = line + count
             while rows.line < end:
-                yield rows.noted(
-                    spreadsheet.block(rows.through(min(rows.line + _IRREGULAR_ROWS, end)))
-                )
+                yield rows.noted(sheet.block(rows.through(min(rows.line + _IRREGULAR_ROWS, end))))
             line = rows.line
 
 

@@ -29,16 +29,14 @@ def blocks(file: File, source: Source, options: Options, layout: Layout) -> Iter
     try:
         with file.binary() as binary, closing(_open(binary)) as book:
             layout.sheet, header = _choose(book, source, options.sheet)
-            spreadsheet = Spreadsheet(header.names, source, options, layout)
-            numeric = [
-                at for at, name in spreadsheet.columns.items() if name in source.number_paths
-            ]
+            sheet = Spreadsheet(header.names, source, options, layout)
+            numeric = [at for at, name in sheet.columns.items() if name in source.number_paths]
             # A sheet's cells cannot slip sideways, so any beyond the header are only remarks.
             rows = islice(
                 _rows(book[layout.sheet], numeric, len(header.names)), header.place + 1, None
             )
             while part := list(islice(rows, _BLOCK_ROWS)):
-                yield spreadsheet.block(part)
+                yield sheet.block(part)
     except (BadZipFile, ParseError, KeyError, ValueError) as error:
         raise InputError(f"it is not a valid xlsx workbook: {str(error)[:120]}.") from None
 

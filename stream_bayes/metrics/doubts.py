@@ -32,9 +32,8 @@ def disproved(change: RateChange, look: Look, periods: FinishedPeriods) -> Look 
     """If late events have put its periods back nearer the old rate, what that teaches."""
     rate, exposure = periods.between(change.at, look.until)
     # Once its hours have merged into days, they cannot be told from the hours beside them.
-    same = (change.at in periods.starts and look.until in periods.ends) or abs(
-        exposure - look.exposure
-    ) < exposure / 10
+    unmerged = change.at in periods.starts and look.until in periods.ends
+    same = unmerged or abs(exposure - look.exposure) < exposure / 10
     if not (same and (rate - change.after) / (change.before - change.after) > 0.5):
         return None
     return Look(

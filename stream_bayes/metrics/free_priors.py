@@ -12,13 +12,12 @@ from pydantic import (
     model_validator,
 )
 
-from stream_bayes.metrics.priors import Amount, FamilyPrior, Positive, Prior
+from stream_bayes.metrics.priors import Amount, FamilyPrior, Pair, Positive, Prior
 from stream_bayes.models import GridSpec, Mixture, Table
 from stream_bayes.models.distribution import scipy_stats
 from stream_bayes.models.shapes import as_shape
 from stream_bayes.settings import Settings, suggest
 
-_Pair = Annotated[list[Amount], Field(min_length=2, max_length=2)]
 # SciPy finds their densities or quantiles by series or integration, which would stall publishing.
 _TOO_SLOW = {"gausshyper", "genhyperbolic", "geninvgauss", "irwinhall", "ksone", "kstwo", "ncf"}
 _TOO_SLOW |= {"kstwobign", "levy_stable", "nct", "ncx2", "norminvgauss", "studentized_range"}
@@ -66,7 +65,7 @@ class NamedPrior(Prior):
 
 
 class TablePrior(Prior):
-    points: Annotated[list[_Pair], Field(max_length=200)]
+    points: Annotated[list[Pair], Field(max_length=200)]
 
     def _build(self) -> Any:
         return Table((value, height) for value, height in self.points)
@@ -86,9 +85,9 @@ def _prior(given: Any, family: type[FamilyPrior], *, learnable: bool = False) ->
         return NamedPrior(distribution=given["distribution"], parameters=parameters)
     if isinstance(given, dict) and "mixture" in given:
         return MixturePrior.model_validate(given, context=family)
-    return (TablePrior if isinstance(given, dict) and "points" in given else family).model_validate(
-        given
-    )
+    if isinstance(given, dict) and "points" in given:
+        return TablePrior.model_validate(given)
+    return family.model_validate(given)
 
 
 def _part_prior(given: Any, info: ValidationInfo) -> Prior:
@@ -131,7 +130,7 @@ AnyPrior = SerializeAsAny[Prior]
 
 
 class GridSettings(Settings):
-    range: _Pair | None = None
+    range: Pair | None = None
     points: Annotated[int, Field(strict=True, ge=8, le=10_000)] | None = None
 
     @model_validator(mode="after")

@@ -22,6 +22,7 @@ def _not_negative(flat: str) -> AfterValidator:
 
 
 Amount = Annotated[Number, Field(ge=-_LARGEST, le=_LARGEST)]
+Pair = Annotated[list[Amount], Field(min_length=2, max_length=2)]
 Positive = Annotated[Number, Field(gt=0, le=_LARGEST)]
 Level = Annotated[Number, Field(gt=0, lt=1)]
 _BetaParameter = Annotated[Number, _not_negative("alpha = 1, beta = 1"), Field(le=_LARGEST)]
@@ -48,7 +49,7 @@ class FamilyPrior(Prior):
     forms: ClassVar[tuple[str, ...]]
     """The sets of keys that may be given, each joined by "and"."""
 
-    interval: Annotated[list[Amount], Field(min_length=2, max_length=2)] | None = None
+    interval: Pair | None = None
     level: Level | None = None
 
     @model_validator(mode="after")

@@ -104,9 +104,8 @@ def _edges(own: Floats, arms: int) -> Floats:
     )
     if arms > _FEW_ARMS:
         repeated = np.diff(edges, axis=0, prepend=np.nan) == 0
-        edges = np.sort(np.where(repeated, edges[-1], edges), axis=0)[
-            : (~repeated).sum(axis=0).max()
-        ]
+        most_distinct = (~repeated).sum(axis=0).max()
+        edges = np.sort(np.where(repeated, edges[-1], edges), axis=0)[:most_distinct]
     return edges
 
 

@@ -28,9 +28,8 @@ def learn_beta(successes: ArrayLike, trials: ArrayLike) -> Beta | None:
         return None
 
     def parameters(odds: float, strength: float) -> tuple[float, float]:
-        return np.exp(strength) * scipy.special.expit(odds), np.exp(strength) * scipy.special.expit(
-            -odds
-        )
+        total = np.exp(strength)
+        return total * scipy.special.expit(odds), total * scipy.special.expit(-odds)
 
     def score(odds: float, strength: float) -> tuple[Any, Any, Any]:
         a, b = parameters(odds, strength)
