@@ -14,5 +14,11 @@ def test_a_page(page):
     names = {}
     for language, code in re.findall(r"```(python|toml)\n(.*?)```", text, re.DOTALL):
         exec(code, names) if language == "python" else toml(code)
-    targets = re.findall(r"\]\(([^)#]+)", text)
-    assert [each for each in targets if not (page.parent / each).exists()] == []
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        headings = (
+            re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else []
+        )
+        anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+        assert not anchor or anchor in anchors, f"{target}#{anchor}"

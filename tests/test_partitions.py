@@ -163,7 +163,7 @@ def test_entries_where_no_partition_reads_are_named(redis):
     Worker(redis).drain()
     add(redis, [event("c", "click")], stream="{sb.0}:events")
     (warning,) = Client(redis).status().warnings
-    assert "No worker reads {sb.0}:events, where 1 entries wait" in warning
+    assert "No worker reads {sb.0}:events, where 1 entry waits" in warning
 
 
 @pytest.mark.parametrize("live", [False, True])

@@ -159,8 +159,8 @@ def _choose(partition: Partition, named: list[str], idle_since: float | None, mo
         stored.refresh(link)
         for frame in stored.of_shards(link, shards.of_campaigns(named or None)):
             last |= dict(frame.group_by("campaign").agg(pl.col("last").max()).iter_rows())
-    for name in sorted(set(named) - set(last)):
-        raise InputError(f"there is no campaign {shown(name)}.")
+    if absent := set(named) - set(last):
+        raise InputError(f"there is no campaign {shown(min(absent))}.")
     idle = (n for n in set(named) or last if idle_since is None or last[n] < idle_since * 1e6)
     chosen = sorted(idle)[:most]
     everyone, own = (Counter(crc32(name.encode()) for name in each) for each in (last, chosen))

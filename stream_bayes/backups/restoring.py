@@ -93,7 +93,8 @@ def _check_target(
         )
     if busy and among != len(old):
         raise InputError("workers are running, and cannot follow a new partition count. Stop them.")
-    for stream, count in abandoned.items() if used and not interrupted else ():
+    if abandoned and used and not interrupted:
+        stream, count = min(abandoned.items())
         raise InputError(
             f"{stream} has {count:,} entries that the backup lacks, and no partition would read"
             f" it. Say --partitions {len(old)}; or stop the producers, drain and back up again."

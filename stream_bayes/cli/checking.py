@@ -16,11 +16,14 @@ def check(
 ) -> None:
     """Check a configuration and say how it is understood. No server is needed."""
     from stream_bayes.config import Config
-    from stream_bayes.store.keys import Keys
+    from stream_bayes.store.keys import Keys, chosen_namespace
     from stream_bayes.store.streams import sources_by_stream
 
     path = file or target.config_file
-    settings = Config.load(path) if path else Config()
+    settings = (
+        Config.load(path) if path else Config(namespace=chosen_namespace(None, target.namespace))
+    )
+    chosen_namespace(settings.namespace, target.namespace)
     if json:
         return print(settings.as_json())
     lines = [f"{path} is valid." if path else "No file was given. These are the defaults."]

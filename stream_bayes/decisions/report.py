@@ -59,7 +59,7 @@ def report(
     return Report(found, desk.news)
 
 
-def survey(
+def summarise_all(
     config: Config, totals: Totals, now: float, priors: Priors, notes: Mapping[str, Notes]
 ) -> dict[str, Summaries]:
     """Of every campaign at once, as is needed away from a worker."""

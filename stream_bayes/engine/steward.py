@@ -12,7 +12,7 @@ from stream_bayes.config import Config
 from stream_bayes.engine.crew import POLL_SECONDS, Crew
 from stream_bayes.engine.helper import Helper
 from stream_bayes.engine.tenure import Tenure
-from stream_bayes.errors import ConfigError, StateError
+from stream_bayes.errors import ConfigError
 from stream_bayes.store import roster
 from stream_bayes.store.configs import Revision, load_config, store_config
 from stream_bayes.store.fitness import Memory
@@ -125,8 +125,8 @@ class Steward:
 
     def _checked_state(self, link: Link) -> State:
         state = read_state(link, self._keys)
-        if state.restoring and self._drain:
-            raise StateError("a restore is under way. If it was stopped, run it again.")
+        if self._drain:
+            state.check_whole()
         if not self._checked and (danger := Memory.of(link).danger):
             raise ConfigError(danger)
         self._checked = True

@@ -50,7 +50,7 @@ class Worker:
         self._crew.stopping = False
         try:
             waiting = partitions = self._start()
-            self._unsettled(partitions)
+            self._hear_from(partitions)
             for _ in range(_MOST_PASSES):
                 self._serve(waiting, drain=True)
                 if self._crew.stopping or not (waiting := self._unsettled(partitions)):
@@ -100,15 +100,18 @@ class Worker:
             for each in others:
                 each.result()
 
+    def _hear_from(self, partitions: list[Partition]) -> dict[Partition, frozenset[str]]:
+        """If there are several, tell the crew their event names. Returns those that each knows."""
+        known = {}
+        for each in partitions if len(partitions) > 1 else ():
+            with each.link() as link:
+                self._crew.hear(each.keys.number, roll := roster.attend(link, each.keys, None))
+                known[each] = roll.event_names | event_names(link, each.keys, "other_event_names")
+        return known
+
     def _unsettled(self, partitions: list[Partition]) -> list[Partition]:
         """Those that another has since sent strays, or told of an event that a metric awaits."""
-        if len(partitions) == 1:
-            return []
-        crew, known = self._crew, {}
-        for each in partitions:
-            with each.link() as link:
-                crew.hear(each.keys.number, roll := roster.attend(link, each.keys, None))
-                known[each] = roll.event_names | event_names(link, each.keys, "other_event_names")
+        crew, known = self._crew, self._hear_from(partitions)
         awaiting = crew.revision.config.awaiting
         return [
             each

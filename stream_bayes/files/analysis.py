@@ -6,7 +6,7 @@ import time
 import polars as pl
 
 from stream_bayes.config import Config
-from stream_bayes.decisions.report import survey
+from stream_bayes.decisions.report import summarise_all
 from stream_bayes.errors import InputError
 from stream_bayes.events.decode import Decoder
 from stream_bayes.events.source import Source
@@ -53,7 +53,7 @@ class Analysis:
             config = config.with_control(
                 self._totals.of(self._totals.keys())["campaign"].unique(), control
             )
-        return survey(config, self._totals, self._now, priors, {})
+        return summarise_all(config, self._totals, self._now, priors, {})
 
     def _admit(self, events: pl.DataFrame) -> dict[int, str]:
         return Admission(self._totals, self._config.limits)(events)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.config import Config
-from stream_bayes.decisions.report import survey
+from stream_bayes.decisions.report import summarise_all
 from stream_bayes.errors import InputError
 from stream_bayes.evidence.amendments import Retract
 from stream_bayes.evidence.retraction import counts_of, retracted
@@ -68,7 +68,7 @@ class PastReader:
         else:
             with (home := self._layout.home(name)).link() as link:
                 notes = {name: notes_of(link, home.keys, name)}
-        found = survey(config, *self._totals(campaigns[0], frames), priors, notes)
+        found = summarise_all(config, *self._totals(campaigns[0], frames), priors, notes)
         return [
             each
             for key, rows in found.items()
@@ -104,7 +104,7 @@ class PastReader:
     def _wholes(
         self, campaign: str, frames: Iterable[pl.DataFrame], config: Config, priors: Priors
     ) -> dict[str, Posterior]:
-        found = survey(config, *self._totals(campaign, frames), priors, {})
+        found = summarise_all(config, *self._totals(campaign, frames), priors, {})
         return {
             name: each
             for name, rows in found.items()

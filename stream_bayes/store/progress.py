@@ -54,6 +54,10 @@ class State(msgspec.Struct, frozen=True):
     restoring: bool
     """Whether a backup has been loaded only in part."""
 
+    def check_whole(self) -> None:
+        if self.restoring:
+            raise StateError("a restore is under way. If it was stopped, run it again.")
+
     @classmethod
     def of(cls, fields: dict[bytes, bytes]) -> "State":
         check_format(fields.get(b"format"))

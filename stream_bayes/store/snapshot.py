@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from stream_bayes.errors import StateError
 from stream_bayes.events.encode import within_size
 from stream_bayes.evidence import shards, tallies
 from stream_bayes.evidence.coverage import Coverage
@@ -72,8 +71,7 @@ class Snapshot:
         return (part._replace(partition=self._keys.number) for part in self._parts())
 
     def _parts(self) -> Iterator[Part]:
-        if self._first.restoring:
-            raise StateError("a restore is under way. If it was stopped, run it again.")
+        self._first.check_whole()
         self._follow(amendable=True)
         held, sealed = {}, dict(self._first.sealed)
         for number in range(shards.SHARDS):

@@ -156,13 +156,17 @@ def _ignored(layout: Layout, config: Config, found: list[_Reading]) -> dict[str,
     return {stream: count for stream, count in waiting if count}
 
 
+def _waiting(entries: int) -> str:
+    return "1 entry waits" if entries == 1 else f"{entries:,} entries wait"
+
+
 def _about_work(status: Status, found: list[_Reading]) -> Iterator[str]:
     idle = [str(each.number) for each in status.partitions if each.backlog and not each.worker]
     if any(each.state.restoring for each in found):
         yield "A restore is under way, and workers wait for it. If it was stopped, run it again."
     elif idle and not status.worker:
         yield (
-            f"No worker is running, and {status.backlog:,} entries wait. Start one with"
+            f"No worker is running, and {_waiting(status.backlog)}. Start one with"
             " `stream-bayes worker`."
         )
     elif idle:
@@ -198,7 +202,7 @@ def _about_input(status: Status, ignored: dict[str, int]) -> Iterator[str]:
         )
     for stream, count in ignored.items():
         yield (
-            f"No worker reads {stream}, where {count:,} entries wait. Their producer must use"
+            f"No worker reads {stream}, where {_waiting(count)}. Their producer must use"
             f" this namespace's streams, such as {status.streams[0]}."
         )
     if unused := status.unused_events[:_MOST_NAMED]:
