@@ -8,41 +8,13 @@ from typing import Any
 
 Row = Mapping[str, Any]
 
-_FIRST = [
-    "metric",
-    "campaign",
-    "variant",
-    "start",
-    "end",
-    "model",
-    "mean",
-    "mode",
-    "sd",
-    "ci_low",
-    "ci_high",
-    "ci_level",
-    "successes",
-    "trials",
-    "events",
-    "exposure",
-    "n",
-    "alpha",
-    "beta",
-    "shape",
-    "rate",
-    "p_best",
-    "expected_loss",
-    "weight",
-    "p_beats_control",
-    "lift",
-    "lift_low",
-    "lift_high",
-    "variants",
-    "control",
-    "verdict",
-    "winner",
-    "reason",
-]
+_FIRST = (
+    *("metric", "campaign", "variant", "start", "end", "model"),
+    *("mean", "mode", "sd", "ci_low", "ci_high", "ci_level"),
+    *("successes", "trials", "events", "exposure", "n", "alpha", "beta", "shape", "rate"),
+    *("p_best", "expected_loss", "weight", "p_beats_control", "lift", "lift_low", "lift_high"),
+    *("variants", "control", "verdict", "winner", "reason"),
+)
 _PLACES = {name: place for place, name in enumerate(_FIRST)}
 
 

@@ -20,10 +20,9 @@ def check(
     from stream_bayes.store.streams import sources_by_stream
 
     path = file or target.config_file
-    settings = (
-        Config.load(path) if path else Config(namespace=chosen_namespace(None, target.namespace))
-    )
-    chosen_namespace(settings.namespace, target.namespace)
+    given = Config.load(path) if path else None
+    namespace = chosen_namespace(given.namespace if given else None, target.namespace)
+    settings = given or Config(namespace=namespace)
     if json:
         return print(settings.as_json())
     lines = [f"{path} is valid." if path else "No file was given. These are the defaults."]
