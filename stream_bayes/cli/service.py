@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stream_bayes.client import Client
     from stream_bayes.engine.worker import Worker
 
 
@@ -41,21 +40,7 @@ def as_service(stop: Callable[[], None], json_logs: bool) -> list[int]:
     return signals
 
 
-def run_for_good(worker: "Worker", client: "Client") -> None:
-    _warn_if_forgetful(client)
+def run_for_good(worker: "Worker") -> None:
     # Searching the libraries' objects for cycles would now and then hold up a hash by 40 ms.
     gc.freeze()
     worker.run()
-
-
-def _warn_if_forgetful(client: "Client") -> None:
-    from stream_bayes.store.fitness import may_forget
-
-    for partition in client.layout.partitions:
-        with partition.link() as link:
-            if may_forget(link):
-                return logging.getLogger("stream_bayes").warning(
-                    "this Redis has no append-only file, so if it crashes it forgets all events and"
-                    " counts since its last snapshot. Set appendonly to yes."
-                )
-    return None

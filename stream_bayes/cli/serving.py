@@ -90,7 +90,7 @@ def up(
         worker = Worker(client.server, target.config, namespace=target.namespace)
         as_service(worker.stop, json_logs)
         log.info("the dashboard is at %s", address)
-        run_for_good(worker, client)
+        run_for_good(worker)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def worker(
         running = Worker(client.server, settings, namespace=target.namespace)
         signals = as_service(running.stop, json_logs)
         if not drain:
-            return run_for_good(running, client)
+            return run_for_good(running)
         running.drain()
         if signals:
             raise StreamBayesError("stopped before the drain was complete.")

@@ -26,6 +26,8 @@ class Crew:
         """The latest that any partition has shown."""
         # Not an Event: setting one from a signal handler can deadlock.
         self.stopping = False
+        self.first_warning = Lock()
+        """Whichever steward takes it says what is wrong with the server, for them all."""
         self._lock = Lock()
         self._rolls: dict[int, tuple[float, Roll]] = {}
         self._free_since: dict[int, float] = {}

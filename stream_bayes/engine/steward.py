@@ -15,7 +15,7 @@ from stream_bayes.engine.tenure import Tenure
 from stream_bayes.errors import ConfigError
 from stream_bayes.store import roster
 from stream_bayes.store.configs import Revision, load_config, store_config
-from stream_bayes.store.fitness import Memory
+from stream_bayes.store.fitness import Memory, may_forget
 from stream_bayes.store.layout import Partition, mismatch
 from stream_bayes.store.lease import Lease, Refused, read_state, release
 from stream_bayes.store.link import Link
@@ -127,10 +127,23 @@ class Steward:
         state = read_state(link, self._keys)
         if self._drain:
             state.check_whole()
-        if not self._checked and (danger := Memory.of(link).danger):
-            raise ConfigError(danger)
+        if not self._checked:
+            self._check_server(link)
         self._checked = True
         return state
+
+    def _check_server(self, link: Link) -> None:
+        if danger := Memory.of(link).danger:
+            raise ConfigError(danger)
+        if (
+            not self._drain
+            and may_forget(link)
+            and self._crew.first_warning.acquire(blocking=False)
+        ):
+            log.warning(
+                "this Redis has no append-only file, so if it crashes it forgets all events and"
+                " counts since its last snapshot. Set appendonly to yes."
+            )
 
     def _follow_config(self, link: Link) -> Revision:
         """The latest of the stored one and the crew's. Redis may be new, or have lost it."""

@@ -1,8 +1,11 @@
 """The worker: a steward for each partition, and the configuration that they start from."""
 
+import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+
+from redis import RedisError
 
 from stream_bayes.config import Config
 from stream_bayes.engine.crew import Crew
@@ -15,7 +18,9 @@ from stream_bayes.store.server import AnyServer, Server
 from stream_bayes.store.status import event_names
 from stream_bayes.store.streams import check_streams, look, sources_by_stream
 
-_MOST_PASSES = 4
+log = logging.getLogger("stream_bayes")
+
+_MOST_PASSES, _START_RETRY = 4, 0.5
 
 
 class Worker:
@@ -41,7 +46,8 @@ class Worker:
     def run(self) -> None:
         """Work until `stop`. Once the server has been reached, a failure is retried for ever."""
         try:
-            self._serve(self._start(), drain=False)
+            if partitions := self._start_patiently():
+                self._serve(partitions, drain=False)
         finally:
             self._crew.stopping = False
 
@@ -61,6 +67,19 @@ class Worker:
     def stop(self) -> None:
         """End `run` or `drain`, from another thread or a signal handler."""
         self._crew.stopping = True
+
+    def _start_patiently(self) -> list[Partition]:
+        """Empty if it is stopped first."""
+        server = self._layout.server
+        while not self._crew.stopping:
+            try:
+                return self._start()
+            except RedisError as error:
+                if not server.reached:
+                    raise
+                log.warning("trying again in %.2f s, as %s", _START_RETRY, server.explain(error))
+                self._crew.pause(_START_RETRY)
+        return []
 
     def _start(self) -> list[Partition]:
         layout, crew, given = self._layout, self._crew, self._to_store

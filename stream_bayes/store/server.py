@@ -28,6 +28,8 @@ class Server:
         self._url = redis if isinstance(redis, str) else None
         self._given = client_for(redis) if isinstance(redis, str) else redis
         self._slots_in_doubt = False
+        self.reached = False
+        """Whether it has ever accepted a connection."""
 
     @classmethod
     def of(cls, redis: "AnyServer") -> "Server":
@@ -40,6 +42,7 @@ class Server:
             return self._given
         mode = None
         with Link(self._given) as link, suppress(ResponseError):
+            self.reached = True
             mode = pairs(link.call("HELLO")).get(b"mode")
         if mode == b"sentinel":
             raise ConfigError(
@@ -62,7 +65,9 @@ class Server:
     def link(self, key: str) -> Link:
         """To the primary that holds this key."""
         if not isinstance(cluster := self.redis, RedisCluster):
-            return Link(cluster)
+            link, self.reached = Link(cluster), True
+            return link
+        self.reached = True
         if not self._slots_in_doubt:
             with suppress(RedisError, RedisClusterException):
                 return Link(cluster.get_node_from_key(key).redis_connection, self)  # type: ignore[no-untyped-call]
