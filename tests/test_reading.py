@@ -25,6 +25,11 @@ _PROTOCOL += [b"campaign", b"campaigns"]
 _TRICKY = st.lists(st.sampled_from(_PROTOCOL) | st.binary(max_size=3), max_size=5).map(b"".join)
 
 
+@pytest.fixture(autouse=True)
+def _small_pages_are_unpacked_too(monkeypatch):
+    monkeypatch.setattr(pages, "FEWEST_TO_UNPACK", 0)
+
+
 def bulk(text):
     return b"$%d\r\n%b\r\n" % (len(text), text)
 

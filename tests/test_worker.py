@@ -4,6 +4,7 @@ import time
 
 import pytest
 from support import (
+    Clock,
     add,
     all_hashes,
     count,
@@ -13,6 +14,7 @@ from support import (
     rate,
     read_hash,
     running,
+    same_hashes,
     toml,
     wait_for,
 )
@@ -149,3 +151,18 @@ def test_a_consumer_group_shows_the_true_lag(real):
 def test_no_key_that_holds_truth_can_expire(redis):
     count(redis, [*SPRING, event("c", "click", id=1, user="u"), {"event": "x"}])
     assert {redis.ttl(key) for key in redis.keys("*")} == {-1}
+
+
+def test_many_small_batches_give_what_one_gives(real, fake):
+    config = toml("metrics = { all = {}, week.half_life = '7d', day.window = '24h' }")
+    clock = Clock()
+    events = [
+        event(f"c{n % 3}", ("impression", "click")[n % 4 == 0], ts=round(clock.now) - n * 2000)
+        for n in range(80)
+    ]
+    count(fake, events, config, clock=clock)
+    with running(real, config, clock=clock):
+        for sent, each in enumerate(events, 1):
+            add(real, [each])
+            wait_for(lambda sent=sent: Client(real).status().applied == sent)
+    same_hashes(all_hashes(real), all_hashes(fake))

@@ -12,7 +12,7 @@ from stream_bayes.evidence.hashing import Hashes
 from stream_bayes.evidence.history import SERIES_ID, History, Past, matches
 
 _FEWEST_TO_SETTLE = 200_000
-_MOST_PIECES = 32
+_MOST_PIECES, _SMALL_PIECE = 24, 8000
 _NAMED = ("key", *tallies.SERIES)
 
 
@@ -24,6 +24,10 @@ def keys_of(frame: pl.DataFrame) -> Hashes:
 def _own_names(frame: pl.DataFrame) -> pl.DataFrame:
     """Copied, as a name that is picked from a column keeps all that column's text in memory."""
     return frame.with_columns(pl.concat_str(name, pl.lit("")) for name in tallies.SERIES)
+
+
+def _by_bucket(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return tallies.add([buckets.timed(tallies.stack(frames))], (*_NAMED, "start", "imported"))
 
 
 class Stored(NamedTuple):
@@ -111,8 +115,12 @@ class Totals:
             self.settle()
             return keys
         self._unsettled_keys.update(self._not_settled(keys).tolist())
-        if len(self._recent) > _MOST_PIECES:
-            self._recent = [tallies.stack(self._recent).rechunk()]
+        small = [each for each in self._recent if each.height < _SMALL_PIECE]
+        if len(small) > _MOST_PIECES:
+            # A busy campaign has a row in every piece, which each use would have to add up.
+            self._recent = [each for each in self._recent if each.height >= _SMALL_PIECE]
+            self._recent.append(_by_bucket(small))
+            self._recent_rows = sum(each.height for each in self._recent)
         return keys
 
     def _note(self, frame: pl.DataFrame) -> None:
@@ -122,8 +130,7 @@ class Totals:
 
     def settle(self) -> None:
         if self._recent:
-            recent = buckets.timed(tallies.stack(self._recent))
-            fresh = tallies.add([recent], (*_NAMED, "start", "imported"))
+            fresh = _by_bucket(self._recent)
             self._history.add(Past.of_rows(fresh.with_columns(SERIES_ID).sort("series")))
             self._history.tidy(self._clock())
             changed, kept = [fresh.drop("timed")], []

@@ -10,6 +10,8 @@ from redis import ResponseError
 from stream_bayes.events.entries import BULKY_BYTES, Entries
 from stream_bayes.store.unpacking import batch_rows, unpack
 
+FEWEST_TO_UNPACK = 400
+"""Below this, hiredis is done before NumPy has begun."""
 _SIZE_SAMPLES = 128
 _TAIL_BYTES = 4096
 _COUNT = re.compile(rb"\*(\d+)\r\n")
@@ -49,7 +51,7 @@ class RawPage:
     largest_ahead: int
 
     def entries(self) -> Entries:
-        found = unpack(self.reply, self.count)
+        found = unpack(self.reply, self.count) if self.count >= FEWEST_TO_UNPACK else None
         return Entries.of(_parsed(self.reply)[0]) if found is None else found
 
 

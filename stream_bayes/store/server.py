@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import redis as redis_py
 from redis import Redis, RedisCluster, RedisError, ResponseError
@@ -58,16 +58,16 @@ class Server:
         weakref.finalize(self, cluster.close)
         return cluster
 
-    @property
+    @cached_property
     def clustered(self) -> bool:
         return isinstance(self.redis, RedisCluster)
 
     def link(self, key: str) -> Link:
         """To the primary that holds this key."""
-        if not isinstance(cluster := self.redis, RedisCluster):
-            link, self.reached = Link(cluster), True
+        if not self.clustered:
+            link, self.reached = Link(cast(Redis, self.redis)), True
             return link
-        self.reached = True
+        cluster, self.reached = cast(RedisCluster, self.redis), True
         if not self._slots_in_doubt:
             with suppress(RedisError, RedisClusterException):
                 return Link(cluster.get_node_from_key(key).redis_connection, self)  # type: ignore[no-untyped-call]
