@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := pip install --quiet --constraint $(CURDIR)/constraints.txt
 export PATH := $(PATH):$(CURDIR)/.servers/bin
 
-.PHONY: demo test lint bench bench-rivals soak check-install pins server
+.PHONY: demo test lint bench bench-rivals soak chaos memory-soak check-install pins server
 
 demo: $(VENV)/product
 	$(BIN)/stream-bayes demo $(ARGS)
@@ -25,9 +25,17 @@ bench: $(VENV)/bench server
 bench-rivals: $(VENV)/rivals server
 	$(BIN)/python benchmarks/run.py rivals $(ARGS)
 
-# The crash, property and fuzz tests at ten times their usual length.
+# The property and fuzz tests at ten times their usual length.
 soak: $(VENV)/tools server
 	STREAM_BAYES_TEST_EFFORT=10 $(BIN)/pytest -m soak $(ARGS)
+
+# The fault suite at full length; `make test` runs its short form. SEED=2 draws other faults.
+chaos: $(VENV)/tools server
+	STREAM_BAYES_CHAOS=full STREAM_BAYES_CHAOS_SEED=$(SEED) $(BIN)/pytest tests/chaos -qs $(ARGS)
+
+# Takeover time, and then memory through 20 minutes of steady load.
+memory-soak: $(VENV)/product server
+	$(BIN)/python benchmarks/soak.py $(ARGS)
 
 # Installs the last commit elsewhere, from a wheel and from a git URL, and runs the demo.
 check-install: $(VENV)/tools

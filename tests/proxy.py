@@ -1,23 +1,45 @@
-"""A loopback proxy that lets a command reach Redis and then loses the reply."""
+"""A loopback proxy that loses replies, and cuts, silences or delays connections."""
 
 import socket
+import time
+from collections import Counter
 from contextlib import suppress
+from enum import StrEnum
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 from threading import Thread
 from urllib.parse import urlsplit
 
+_DELAY = 0.3
+
+
+class Fault(StrEnum):
+    LOST = "lost replies"
+    """Redis runs the command, and the connection closes in place of the reply."""
+    TORN = "torn replies"
+    """The connection closes halfway through the reply."""
+    SILENT = "silent connections"
+    """No reply ever comes, and nothing says so."""
+    CUT = "cut requests"
+    """The connection closes halfway through the request."""
+    LATE = "late requests"
+    """The connection closes, and the request arrives after its sender has started afresh."""
+
 
 class LossyProxy(ThreadingTCPServer):
-    """`loses` sees each piece of a request, and says whether the next reply is to be lost."""
+    """`loses` sees each piece of a request. It returns a `Fault`, or whether to lose the reply."""
 
     daemon_threads = True
 
     def __init__(self, url, loses):
         super().__init__(("127.0.0.1", 0), _Relay)
-        self.target, self.loses, self.lost = ("127.0.0.1", urlsplit(url).port), loses, 0
+        self.target, self.loses, self.faults = ("127.0.0.1", urlsplit(url).port), loses, Counter()
         self.port = self.server_address[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    @property
+    def lost(self):
+        return self.faults[Fault.LOST]
 
     def __exit__(self, *_):
         self.shutdown()
@@ -25,21 +47,39 @@ class LossyProxy(ThreadingTCPServer):
 
 
 class _Relay(BaseRequestHandler):
-    doomed = False
+    fault = None
 
     def handle(self):
         with suppress(OSError), socket.create_connection(self.server.target) as redis:
             for each in (redis, self.request):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             Thread(target=self._replies, args=(redis,), daemon=True).start()
-            while request := self.request.recv(1 << 16):
-                self.doomed = self.doomed or self.server.loses(request)
+            try:
+                self._requests(redis)
+            finally:
+                redis.shutdown(socket.SHUT_RDWR)
+
+    def _requests(self, redis):
+        while request := self.request.recv(1 << 16):
+            if not self.fault and (fault := self.server.loses(request)):
+                self.fault = fault if isinstance(fault, Fault) else Fault.LOST
+            if self.fault is Fault.CUT:
+                redis.sendall(request[: len(request) // 2])
+                return
+            if self.fault is Fault.LATE:
+                self.request.shutdown(socket.SHUT_WR)
+                time.sleep(_DELAY)
                 redis.sendall(request)
-            redis.shutdown(socket.SHUT_RDWR)
+                return
+            redis.sendall(request)
 
     def _replies(self, redis):
         with suppress(OSError):
-            while (reply := redis.recv(1 << 16)) and not self.doomed:
+            while (reply := redis.recv(1 << 16)) and not self.fault:
                 self.request.sendall(reply)
-            self.server.lost += self.doomed
-            self.request.shutdown(socket.SHUT_RDWR)
+            if self.fault:
+                self.server.faults[self.fault] += 1
+            if self.fault is Fault.TORN:
+                self.request.sendall(reply[: len(reply) // 2])
+            if self.fault is not Fault.SILENT:
+                self.request.shutdown(socket.SHUT_RDWR)
