@@ -26,15 +26,12 @@ def kill_or_freeze(trial, kills, freezes):
                 trial.wait_for(lambda v=victim: not {None, v} & set(trial.holders()))
                 trial.wait_for_progress()
         trial.figures[fault] += 1
-        if fault == "kills" and trial.figures[fault] % 10 == 0:
-            wait_for_a_checkpoint(trial, partition)
 
 
-def wait_for_a_checkpoint(trial, partition):
-    """At this rate of faults, none would otherwise be finished."""
-    state = f"{trial.layout.prefixes[partition]}:state"
-    before = trial.redis(state).hget(state, "trimmed")
-    trial.wait_for(lambda: trial.redis(state).hget(state, "trimmed") != before)
+def wait_for_a_checkpoint(trial):
+    redis = trial.servers.redis
+    before = redis.hget("sb:state", "trimmed")
+    trial.wait_for(lambda: redis.hget("sb:state", "trimmed") != before)
 
 
 def wait_for_even_shares(trial):
@@ -47,7 +44,7 @@ def wait_for_even_shares(trial):
 
 
 def test_counts_are_exact_through_kills_freezes_and_lost_replies(under_load):
-    losses, losing = seeded("losses"), True
+    losses, losing = seeded("losses"), False
 
     def loses(request):
         return losing and b"EVAL" in request and losses.random() < 0.01
@@ -55,10 +52,14 @@ def test_counts_are_exact_through_kills_freezes_and_lost_replies(under_load):
     with (
         single() as server,
         LossyProxy(server.url, loses) as proxy,
-        under_load(server, lease="200ms", proxy=proxy) as trial,
+        under_load(server, lease="150ms", proxy=proxy) as trial,
     ):
-        kill_or_freeze(trial, kills=size(50, 1000), freezes=size(10, 50))
-        losing = False
+        for _ in range(size(2, 20)):
+            losing = True
+            kill_or_freeze(trial, kills=size(25, 50), freezes=size(5, 3))
+            losing = False
+            # The faults come too fast for one to be finished among them.
+            wait_for_a_checkpoint(trial)
         trial.figures.update(proxy.faults)
         assert proxy.lost >= 5
         assert server.redis.keys("sb:shard:*")
