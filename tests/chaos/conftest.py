@@ -21,7 +21,6 @@ def under_load(nursery, tmp_path, request):
         with Trial(servers, nursery, tmp_path, Options(**options)) as trial:
             trial.begin()
             yield trial
-            trial.audit()
-            print(f"\n{request.node.name}\n  {trial.report()}")
+            print(f"\n{request.node.name}\n  {trial.end()}")
 
     return run

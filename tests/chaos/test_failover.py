@@ -31,6 +31,20 @@ def kill_ahead_of_its_replica(trial, partition):
     return primary
 
 
+def freeze_until_replaced(trial, partition):
+    """No connection closes, so the workers must notice by themselves, and count elsewhere."""
+    status = f"{trial.layout.prefixes[partition]}:status"
+    primary = trial.servers.owner(status)
+    replica = replica_of(primary, trial.servers)
+    with primary.frozen():
+        trial.wait_for(lambda: replica.is_primary)
+        beat = trial.wait_for(lambda: replica.redis.hget(status, "heartbeat_at"))
+        trial.wait_for(lambda: replica.redis.hget(status, "heartbeat_at") != beat)
+    trial.servers.settle()
+    wait_for_promotion(trial, status, replica)
+    trial.figures["of them after a freeze"] += 1
+
+
 def wait_for_promotion(trial, key, replica):
     trial.wait_for(lambda: replica.is_primary and trial.servers.owner(key) is replica)
     trial.figures["failovers"] += 1
@@ -58,6 +72,8 @@ def test_counts_are_exact_when_sentinel_replaces_a_primary_that_lives_on(under_l
             servers.settle()
             assert not old.is_primary
             wait_for_promotion(trial, trial.layout.streams[0], new)
+        for _ in range(size(0, 2)):
+            freeze_until_replaced(trial, 0)
 
 
 def test_counts_are_exact_when_a_cluster_loses_a_primary(under_load):
@@ -70,19 +86,38 @@ def test_counts_are_exact_when_a_cluster_loses_a_primary(under_load):
             kill_ahead_of_its_replica(trial, trial.random.randrange(4)).start()
             servers.settle()
             trial.wait_for_progress()
+        for _ in range(size(0, 2)):
+            freeze_until_replaced(trial, trial.random.randrange(4))
     assert trial.forgotten
+
+
+def migrate(trial, partition, *, killing):
+    """Slowly, so that the workers meet a partition that is half here and half there."""
+    servers, key = trial.servers, trial.layout.streams[partition]
+    source, victims = (
+        servers.owner(key),
+        [trial.wait_for(lambda: trial.holder(partition))] * killing,
+    )
+    target = trial.random.choice([node for node in servers.primaries() if node is not source])
+
+    def between():
+        if victims:
+            trial.fleet.replace(victims.pop())
+            trial.figures["kills"] += 1
+            # Past the lease, so that the next holder tries to load what is on the move.
+            time.sleep(1.2)
+        time.sleep(0.1)
+
+    source.redis.config_resetstat()
+    moved = servers.migrate(key, target, between)
+    assert {"errorstat_TRYAGAIN", "errorstat_ASK"} & set(source.redis.info("errorstats"))
+    servers.settle()
+    assert servers.owner(key) is target
+    trial.figures.update({"migrations": 1, "keys moved": moved})
 
 
 def test_nothing_is_lost_when_a_partitions_slot_migrates(under_load):
     with cluster(replicas=True) as servers, under_load(servers, partitions=4) as trial:
-        for _ in range(size(2, 16)):
-            key = trial.random.choice(trial.layout.streams)
-            source = servers.owner(key)
-            target = trial.random.choice([n for n in servers.primaries() if n is not source])
-            # Slowly, so that the workers meet a partition that is half here and half there.
-            moved = servers.migrate(key, target, between=lambda: time.sleep(0.05))
-            servers.settle()
-            assert servers.owner(key) is target
-            assert moved > 10
-            trial.figures.update({"migrations": 1, "keys moved": moved})
+        for turn in range(size(2, 16)):
+            migrate(trial, trial.random.randrange(4), killing=turn % 2)
             trial.wait_for_progress()

@@ -63,7 +63,6 @@ def test_workers_count_from_nothing_when_redis_restarts_empty(under_load):
             trial.audit()
             assert trial.forgotten >= earlier > set()
             assert trial.client.config().worker.lease == 1
-        trial.wait_for_more(200)
 
 
 def test_counts_are_exact_when_the_scripts_are_flushed(under_load):

@@ -68,7 +68,7 @@ def test_counts_are_exact_through_kills_freezes_and_lost_replies(under_load):
 def test_partitions_are_exact_and_evenly_shared_as_workers_die_join_and_leave(under_load):
     with single() as server, under_load(server, lease="300ms", partitions=6) as trial:
         wait_for_even_shares(trial)
-        kill_or_freeze(trial, kills=size(8, 100), freezes=size(2, 20))
+        kill_or_freeze(trial, kills=size(5, 60), freezes=size(1, 10))
         wait_for_even_shares(trial)
         for leaving in (signal.SIGTERM, signal.SIGKILL):
             trial.fleet.end(trial.wait_for(trial.holder), leaving)

@@ -20,6 +20,8 @@ from stream_bayes import Client
 
 # Only to end a test that would hang: nothing here judges speed.
 _PATIENCE = 90
+# Before the first fault and after the last, so that resends reach across them.
+_ENOUGH_ENTRIES = 150
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,15 @@ class Trial(ExitStack):
         self.callback(self.traffic.stop)
         # A worker that has never reached Redis would rightly exit at the first fault.
         self.wait_for(lambda: self.present() == set(self.fleet.workers))
+        self.wait_for_more(_ENOUGH_ENTRIES)
         self.wait_for_progress()
+
+    def end(self):
+        if not self._sending.done():
+            self.wait_for_more(_ENOUGH_ENTRIES)
+        oracle = self.audit()
+        assert min(oracle.resends["id"], oracle.resends["token"], oracle.ledger["rejected"]) > 0
+        return self._report(oracle)
 
     def redis(self, key):
         return self.servers.owner(key).redis
@@ -129,7 +139,7 @@ class Trial(ExitStack):
         self.fleet.check_alive()
         assert "Traceback" not in self.fleet.log.read_text()
         assert self._options.forgetful or not self.forgotten
-        self._audited = oracle
+        return oracle
 
     def _count_retained(self):
         oracle, retained = Oracle(self.layout), set()
@@ -164,12 +174,10 @@ class Trial(ExitStack):
             trials = sum(period.posterior.trials for period in periods)
             assert trials == (counts["impression"] if counts else 0), campaign
 
-    def report(self):
-        oracle = self._audited
-        assert min(oracle.resends["id"], oracle.resends["token"], oracle.ledger["rejected"]) > 0
+    def _report(self, oracle):
         figures = {
             **self.figures,
-            **oracle.ledger,
+            **{name: oracle.ledger[name] for name in LEDGER if oracle.ledger[name]},
             "hashes": len(oracle.hashes),
             "failed XADDs": self.traffic.failed,
             "acknowledged entries that Redis lost": len(self.forgotten),
