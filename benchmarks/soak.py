@@ -40,7 +40,7 @@ def takeover(url: str, rate: int, kills: int) -> None:
     with _workers(url, "") as start, _load(url, rate):
         running = {each.pid: each for each in (start(), start())}
         for kill in range(kills):
-            _wait_for(lambda: (now := client.status()).standbys and now.backlog < rate)
+            _wait_for(lambda: _is_ready(client, rate))
             time.sleep(2 + np.random.default_rng(kill).random())
             holder = running.pop(int(client.redis.get("sb:lease").split(b":")[-2]))
             killed = time.monotonic()
@@ -82,6 +82,11 @@ def soak(url: str, rate: int, minutes: float, keep_mb: float) -> None:
     print(f"{status.applied:,} events sent and applied")
     for name in ("worker", "redis"):
         print(_trend(name, [getattr(each, name) for each in samples]))
+
+
+def _is_ready(client: Client, rate: int) -> bool:
+    status = client.status()
+    return bool(status.worker and status.standbys and status.backlog < rate)
 
 
 def _trend(name: str, megabytes: list[float]) -> str:
