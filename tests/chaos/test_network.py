@@ -1,11 +1,13 @@
 """Connections that fail, for the workers and the producer alike."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from proxy import Fault, LossyProxy
 from servers import single
+from support import add, event, ledger, read_hash, wait_for
 
 from chaos import seeded, size
+from chaos.fleet import Fleet
 
 
 def test_counts_are_exact_through_cut_connections_and_dropped_replies(under_load):
@@ -34,3 +36,15 @@ def test_counts_are_exact_through_cut_connections_and_dropped_replies(under_load
             trial.wait_for_progress()
         assert set(proxy.faults) == set(Fault)
         trial.figures.update(proxy.faults)
+
+
+def test_a_worker_that_has_reached_redis_outlives_a_lost_reply_while_it_starts(nursery, tmp_path):
+    with (
+        single() as server,
+        LossyProxy(server.url, lambda request: b"EVAL" in request and not proxy.lost) as proxy,
+        closing(Fleet(nursery, proxy.url, tmp_path, config="")) as fleet,
+    ):
+        add(server.redis, [event("c", "click")])
+        fleet.start()
+        wait_for(lambda: fleet.check_alive() or read_hash(server.redis, "ctr:c"))
+        assert (proxy.lost, ledger(server.redis)) == (1, {"applied": 1})
