@@ -9,7 +9,7 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 from threading import Thread
 from urllib.parse import urlsplit
 
-_DELAY = 0.3
+DELAY = 0.3
 
 
 class Fault(StrEnum):
@@ -68,8 +68,10 @@ class _Relay(BaseRequestHandler):
                 return
             if self.fault is Fault.LATE:
                 self.request.shutdown(socket.SHUT_WR)
-                time.sleep(_DELAY)
+                time.sleep(DELAY)
                 redis.sendall(request)
+                # Closing at once could reset the connection before Redis has read it.
+                time.sleep(DELAY)
                 return
             redis.sendall(request)
 

@@ -1,8 +1,9 @@
 """Connections that fail, for the workers and the producer alike."""
 
+import time
 from contextlib import closing, suppress
 
-from proxy import Fault, LossyProxy
+from proxy import DELAY, Fault, LossyProxy
 from servers import single
 from support import add, event, ledger, read_hash, wait_for
 
@@ -28,6 +29,8 @@ def test_counts_are_exact_through_cut_connections_and_dropped_replies(under_load
         for _ in range(size(4, 60)):
             due.extend(trial.random.sample(list(Fault), len(Fault)))
             trial.wait_for(lambda: not due)
+            # Or the late request would be cut off with the rest.
+            time.sleep(DELAY)
             trial.wait_for_progress()
             trial.linger(0.1)
             cut = server.redis.client_kill_filter(_type="normal", user="default")
