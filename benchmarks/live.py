@@ -1,5 +1,6 @@
 """A worker process under steady load, and at rest."""
 
+import logging
 import multiprocessing
 import resource
 import time
@@ -18,6 +19,7 @@ from measuring import Bench
 from redis import Redis
 
 from stream_bayes import Client, Config, Worker
+from stream_bayes.cli.service import run_for_good
 
 RATE = 10_000
 _TICK = 0.002
@@ -146,8 +148,13 @@ def worker(url: str, metrics: dict[str, Any], *, standby: bool = False) -> Itera
 
 
 def _serve(url: str, metrics: dict[str, Any], parent: Connection) -> None:
-    Thread(target=Worker(url, Config.of({"metrics": metrics})).run, daemon=True).start()
-    while True:
-        parent.recv()
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        parent.send(usage.ru_utime + usage.ru_stime)
+    def report() -> None:
+        while True:
+            parent.recv()
+            usage = resource.getrusage(resource.RUSAGE_SELF)
+            parent.send(usage.ru_utime + usage.ru_stime)
+
+    running = Worker(url, Config.of({"metrics": metrics}))
+    Thread(target=report, daemon=True).start()
+    logging.disable(logging.WARNING)
+    run_for_good(running)

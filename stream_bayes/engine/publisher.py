@@ -154,23 +154,18 @@ class Publisher:
         for start in range(0, len(keys), most := _MOST_UNRANKED // len(self._metrics)):
             some, scores, names = keys[start : start + most], _Unranked(list), list[str]()
             # Redis has nothing to do until the first is ready, so that one is small.
-            *slices, last = np.split(some, range(_SWEEP_SLICE, len(some), size))
-            yield from (self._writes(each, tidy, scores, names) for each in slices)
-            yield from self._finished(self._writes(last, tidy, scores, names), scores, names)
+            for each in np.split(some, range(_SWEEP_SLICE, len(some), size)):
+                yield self._writes(each, tidy, scores, names)
+            yield from self._ranks_and_news(scores, names)
 
-    def _finished(
-        self, last: list[Write], scores: _Unranked, campaigns: list[str]
-    ) -> Iterator[list[Write]]:
+    def _ranks_and_news(self, scores: _Unranked, campaigns: list[str]) -> Iterator[list[Write]]:
         """The rankings follow the hashes, and the news of them comes last."""
         keys = self._lease.keys
-        if len(campaigns) > _SWEEP_SLICE:
-            yield last
-            last = []
         ranks = (write for name, own in scores.items() for write in rank(keys, name, own))
         news = (
             notify(keys, campaigns[at : at + _SLICE]) for at in range(0, len(campaigns), _SLICE)
         )
-        writes = chain(last, ranks, news)
+        writes = chain(ranks, news)
         yield from iter(lambda: list(islice(writes, _WRITES_AT_ONCE)), [])
 
     def _writes(
