@@ -38,6 +38,8 @@ _BUSY_BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.1, 1.0
 _LONGEST_WAIT, _CHECKPOINT_WAIT = 0.25, 0.002
 # Under a backlog, publishing every batch would only delay the next.
 _BACKLOG_PUBLISH_SECONDS, _BACKLOG_PUBLISH_REST = 2.0, 4
+# But a worker that is only just behind should not make its hashes much later than its counts.
+_JUST_BEHIND_SECONDS, _PROMPT_PUBLISH_SECONDS = 1.0, 0.3
 _IMPORT_PAUSE = 2.0
 
 
@@ -81,7 +83,7 @@ class Tenure:
         cursors = {name: cursor.entry for name, cursor in self._surveyor.cursors.items()}
         self._reader = Reader(reading, cursors | {lease.keys.control: self.progress.control})
         self._beat_at, self._beat_for = 0.0, (self.progress, self._published)
-        self._publish_at = time.monotonic() + _BACKLOG_PUBLISH_SECONDS
+        self._published_at, self._publish_rest = time.monotonic(), 0.0
 
     @property
     def progress(self) -> Progress:
@@ -109,7 +111,7 @@ class Tenure:
         self._obey()
         if self._books.amended:
             raise Refused("stored evidence has been amended")
-        if not self.behind or time.monotonic() >= self._publish_at:
+        if not self.behind or self._publish_is_due(batch):
             self._publish()
         self._publisher.step()
         self._checkpointer.step()
@@ -182,8 +184,13 @@ class Tenure:
         if not self._publisher.overhauling:
             self._published = Published(self._lease.revision, self.progress)
         self._seconds["publishing_seconds"] += (took := time.monotonic() - started)
-        rest = took * _BACKLOG_PUBLISH_REST
-        self._publish_at = time.monotonic() + max(rest, _BACKLOG_PUBLISH_SECONDS)
+        self._published_at, self._publish_rest = time.monotonic(), took * _BACKLOG_PUBLISH_REST
+
+    def _publish_is_due(self, batch: dict[str, Entries]) -> bool:
+        reached = min((entry_order(each.last_id)[0] / 1000 for each in batch.values()), default=0)
+        just_behind = self._clock() - reached < _JUST_BEHIND_SECONDS
+        pause = _PROMPT_PUBLISH_SECONDS if just_behind else _BACKLOG_PUBLISH_SECONDS
+        return time.monotonic() - self._published_at >= max(self._publish_rest, pause)
 
     def _patience(self) -> float:
         if self._publisher.overhauling or self._watcher.busy:
