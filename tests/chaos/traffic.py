@@ -46,6 +46,7 @@ class Traffic:
 
     def __init__(self, redis, layout, padding=0):
         self._redis, self._layout, self._random = redis, layout, seeded("traffic")
+        self._turns = count()
         self._padding = {"padding": "x" * padding} if padding else {}
         self._events, self._entries = deque(maxlen=20_000), deque(maxlen=2000)
         self._numbers, self._turn = count(), Lock()
@@ -87,8 +88,11 @@ class Traffic:
                     fields["batch"] = f"t{next(self._numbers)}"
                     self._entries.append((stream, fields))
                 yield stream, fields
-        if self._entries and random.random() < 0.2:
+        if self._entries and random.random() < 0.1:
             yield random.choice(self._entries)
+        # Old ones alone might all be of entries that Redis has forgotten.
+        if self._entries and next(self._turns) % 8 == 0:
+            yield self._entries[-1]
 
     def _next_event(self):
         random, number = self._random, next(self._numbers)
